@@ -1,0 +1,89 @@
+#include "allocator/allocator.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/text.hpp"
+
+namespace darn::core {
+
+Allocator::Allocator(std::unique_ptr<Driver> driver, const Settings& settings)
+    : driver_(std::move(driver)),
+      settings_(settings),
+      devices_(static_cast<std::size_t>(driver_->device_count())) {}
+
+Result<DeviceAllocator*> Allocator::device_if_open(int ordinal) {
+  if (is_valid(ordinal)) return opened(ordinal);
+  return Status(DARN_INVALID_ARGUMENT, concat("there is no device ", ordinal, ": the ", driver_->name(),
+                                              " backend has ", devices_.size(), ", numbered from 0"));
+}
+
+Result<DeviceAllocator*> Allocator::device(int ordinal) {
+  DARN_LET(open, device_if_open(ordinal));
+  if (open != nullptr) return open;
+  const std::lock_guard lock(open_mutex_);
+  Slot& slot = devices_[static_cast<std::size_t>(ordinal)];
+  if (slot.owner == nullptr) {
+    DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_));
+    slot.owner = std::move(created);
+    slot.opened.store(slot.owner.get(), std::memory_order_release);
+  }
+  return slot.owner.get();
+}
+
+Result<Address> Allocator::allocate_slow(int ordinal, std::size_t size, StreamHandle stream) {
+  DARN_LET(target, size == 0 ? device_if_open(ordinal) : device(ordinal));
+  return size == 0 ? Address{0} : target->allocate_slow(size, stream);
+}
+
+template <typename Ask>
+bool Allocator::ask_devices(Address address, Ask ask) {
+  const Arena* likely = owners_.find(address);
+  DeviceAllocator* first = likely == nullptr ? nullptr : opened(likely->device);
+  if (first != nullptr && ask(*first)) return true;
+  return std::ranges::any_of(devices_, [&](const Slot& slot) {
+    DeviceAllocator* device = slot.opened.load(std::memory_order_acquire);
+    return device != nullptr && device != first && ask(*device);
+  });
+}
+
+Status Allocator::free_slow(Address address) {
+  if (address == 0 || ask_devices(address, [&](DeviceAllocator& device) { return device.free(address); }))
+    return {};
+  return bad_pointer("free", address);
+}
+
+Status Allocator::record_stream(Address address, int ordinal, StreamHandle stream) {
+  if (address == 0) return {};
+  DARN_LET(user, device(ordinal));
+  DARN_LET(identified, user->timeline().identify(stream));
+  const StreamUse use{&user->timeline(), identified};
+  if (ask_devices(address, [&](DeviceAllocator& device) { return device.record_use(address, use); }))
+    return {};
+  return bad_pointer("record a stream on", address);
+}
+
+Result<darn_block_info> Allocator::find_block(Address address) {
+  std::optional<darn_block_info> info;
+  ask_devices(address, [&](DeviceAllocator& device) {
+    return (info = device.find_block_containing(address)).has_value();
+  });
+  if (info) return *info;
+  const bool ours = ask_devices(address, [&](DeviceAllocator& device) { return device.owns(address); });
+  return Status(DARN_INVALID_POINTER,
+                concat(format_address(address),
+                       ours ? " is in no live block: it was already freed, or never allocated"
+                            : " is foreign: darn did not allocate it, or has since released it"));
+}
+
+Status Allocator::bad_pointer(const char* action, Address address) {
+  const Result<darn_block_info> block = find_block(address);
+  const std::string why =
+      !block.ok() ? block.message()
+                  : concat(format_address(address), " is an interior pointer, ",
+                           address - to_address(block->address), " bytes into the block of ",
+                           format_bytes(block->size), " at ", format_address(to_address(block->address)));
+  return {DARN_INVALID_POINTER, concat("cannot ", action, " this pointer: ", why)};
+}
+
+}  // namespace darn::core

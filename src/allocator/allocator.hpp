@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "allocator/device_allocator.hpp"
+#include "allocator/directories.hpp"
+#include "allocator/settings.hpp"
+#include "driver/driver.hpp"
+
+namespace darn::core {
+
+// All devices of one driver. It opens each on first use, and leads from a pointer to its device. Thread-safe.
+class Allocator {
+ public:
+  Allocator(std::unique_ptr<Driver> driver, const Settings& settings);
+
+  const Driver& driver() const { return *driver_; }
+
+  Result<DeviceAllocator*> device(int ordinal);
+
+  // Null for a valid device that has not been used.
+  Result<DeviceAllocator*> device_if_open(int ordinal);
+
+  // Size 0 gives address 0.
+  Result<Address> allocate(int ordinal, std::size_t size, StreamHandle stream) {
+    const Address address = try_allocate(ordinal, size, stream);
+    return address != 0 ? address : allocate_slow(ordinal, size, stream);
+  }
+  Status free(Address address) { return try_free(address) ? Status() : free_slow(address); }
+
+  // The warm halves of the two calls above. They report no error: 0 or false means "take the slow half".
+  Address try_allocate(int ordinal, std::size_t size, StreamHandle stream) {
+    DeviceAllocator* device = is_valid(ordinal) ? opened(ordinal) : nullptr;
+    return device == nullptr ? 0 : device->try_allocate(size, stream);
+  }
+
+  bool try_free(Address address) {
+    Arena* arena = owners_.find(address);
+    if (arena == nullptr) return false;
+    std::unique_lock lock(arena->lock);
+    Block** slot = arena->blocks.slot(address);
+    if (*slot == nullptr || (*slot)->annotated) return false;
+    arena->tally.freed((*slot)->size);
+    const bool overdrawn = arena->release(slot);
+    lock.unlock();
+    if (overdrawn) opened(arena->device)->settle();
+    return true;
+  }
+
+  Result<Address> allocate_slow(int ordinal, std::size_t size, StreamHandle stream);
+  Status free_slow(Address address);
+
+  // `stream` belongs to device `ordinal`, which need not be the block's.
+  Status record_stream(Address address, int ordinal, StreamHandle stream);
+  Result<darn_block_info> find_block(Address address);
+
+ private:
+  struct Slot {
+    std::atomic<DeviceAllocator*> opened{nullptr};
+    std::unique_ptr<DeviceAllocator> owner;
+  };
+
+  bool is_valid(int ordinal) const { return static_cast<std::size_t>(ordinal) < devices_.size(); }
+  DeviceAllocator* opened(int ordinal) const {
+    return devices_[static_cast<std::size_t>(ordinal)].opened.load(std::memory_order_acquire);
+  }
+
+  // Whether `ask` returns true for some open device; the one that probably holds `address` is asked first.
+  template <typename Ask>
+  bool ask_devices(Address address, Ask ask);
+  Status bad_pointer(const char* action, Address address);
+
+  const std::unique_ptr<Driver> driver_;
+  const Settings settings_;
+  ArenasByAddress owners_;
+  std::mutex open_mutex_;
+  std::vector<Slot> devices_;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,158 @@
+#include "allocator/settings.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <initializer_list>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (c == to[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+template <typename T>
+using Choices = std::initializer_list<std::pair<std::string_view, T>>;
+
+template <typename T>
+Result<T> choose(std::string_view text, Choices<T> choices) {
+  const std::string word = to_lower(text);
+  std::string valid;
+  for (const auto& [name, value] : choices) {
+    if (name == word) return value;
+    valid += concat(valid.empty() ? "" : ", ", name);
+  }
+  const auto distance = [&](const auto& choice) { return edit_distance(word, choice.first); };
+  const auto nearest = std::ranges::min(choices, {}, distance);
+  const bool close = distance(nearest) <= nearest.first.size() / 2;
+  return Status(DARN_INVALID_ARGUMENT, concat(quote(text), " is not one of ", valid,
+                                              close ? concat("; did you mean '", nearest.first, "'?") : ""));
+}
+
+template <typename T>
+Status assign(T& setting, Result<T> value) {
+  if (value.ok()) setting = *value;
+  return value.take_status();
+}
+
+Result<bool> parse_flag(std::string_view text) {
+  return choose<bool>(text, {{"on", true},
+                             {"off", false},
+                             {"true", true},
+                             {"false", false},
+                             {"yes", true},
+                             {"no", false},
+                             {"1", true},
+                             {"0", false}});
+}
+
+Result<std::size_t> parse_bytes(std::string_view text) {
+  DARN_LET(amount, parse_amount(text));
+  if (amount.fraction == 0) return amount.bytes;
+  return Status(DARN_INVALID_ARGUMENT,
+                concat(quote(text), " must be a size such as 512MiB, not a percentage"));
+}
+
+using Setter = Status (*)(Settings&, std::string_view);
+
+Result<Setter> find_setter(std::string_view key) {
+  return choose<Setter>(
+      key,
+      {
+          {"backend",
+           [](Settings& s, std::string_view v) {
+             return assign(s.backend,
+                           choose<Backend>(v, {{"cuda", Backend::kCuda}, {"host", Backend::kHost}}));
+           }},
+          {"strategy",
+           [](Settings& s, std::string_view v) {
+             return assign(s.strategy, choose<darn_strategy>(v, {{"stitch", DARN_STRATEGY_STITCH},
+                                                                 {"segments", DARN_STRATEGY_SEGMENTS}}));
+           }},
+          {"limit", [](Settings& s, std::string_view v) { return assign(s.limit, parse_amount(v)); }},
+          {"hand_over", [](Settings& s, std::string_view v) { return assign(s.hand_over, parse_flag(v)); }},
+          {"pending_budget",
+           [](Settings& s, std::string_view v) { return assign(s.pending_budget, parse_bytes(v)); }},
+      });
+}
+
+Status apply(Settings& settings, std::string_view item) {
+  const std::size_t separator = item.find_first_of(":=");
+  DARN_LET(setter, find_setter(trim_spaces(item.substr(0, separator))));
+  const std::string_view value =
+      separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
+  if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
+  return setter(settings, value);
+}
+
+}  // namespace
+
+Result<Amount> parse_amount(std::string_view text) {
+  const auto invalid = [text](std::string_view why) {
+    return Status(DARN_INVALID_ARGUMENT, concat(quote(text), why));
+  };
+  constexpr std::string_view kNotASize = " is not a size; write one such as 512MiB, 2G or 80%";
+  const std::string lower = to_lower(trim_spaces(text));
+  double number = 0;
+  const char* end = lower.data() + lower.size();
+  const auto [rest, error] = std::from_chars(lower.data(), end, number);
+  if (error != std::errc() || !(number >= 0)) return invalid(kNotASize);
+  const std::string_view unit = trim_spaces({rest, end});
+
+  if (unit == "%") {
+    if (number > 100) return invalid(" is more than 100%");
+    return Amount{.fraction = number / 100};
+  }
+  if (unit.empty() || unit == "b") {
+    if (number != std::floor(number))
+      return invalid(" is not a whole number of bytes; add a unit such as GiB or %");
+  } else {
+    const std::size_t power = std::string_view("kmgt").find(unit.front());
+    const std::string_view suffix = unit.substr(1);
+    if (power == std::string_view::npos ||
+        !(suffix.empty() || suffix == "b" || suffix == "i" || suffix == "ib")) {
+      return invalid(kNotASize);
+    }
+    number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+  }
+  if (number > static_cast<double>(kMaxRequest)) return invalid(" is larger than any device");
+  return Amount{.bytes = static_cast<std::size_t>(number)};
+}
+
+Result<Settings> parse_settings(std::string_view text, Settings settings) {
+  while (!text.empty()) {
+    const std::string_view raw = text.substr(0, text.find(','));
+    text.remove_prefix(std::min(text.size(), raw.size() + 1));
+    const std::string_view item = trim_spaces(raw);
+    if (item.empty()) continue;
+    if (const Status status = apply(settings, item); !status.ok()) {
+      return Status(status.code(), concat("bad setting ", quote(item), ": ", status.message()));
+    }
+  }
+  return settings;
+}
+
+Result<Settings> settings_from_environment() {
+  const char* text = std::getenv("DARN_CONFIG");
+  Result<Settings> settings = parse_settings(text == nullptr ? "" : text, {});
+  if (settings.ok()) return settings;
+  return Status(settings.code(), concat("DARN_CONFIG: ", settings.message()));
+}
+
+}  // namespace darn::core

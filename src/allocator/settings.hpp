@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "base/lock.hpp"
+#include "base/result.hpp"
+#include "heap/view_cache.hpp"
+
+namespace darn::core {
+
+enum class Backend : std::uint8_t { kCuda, kHost };
+
+// A number of bytes, or a fraction of a device's memory.
+struct Amount {
+  std::size_t bytes = 0;
+  double fraction = 0;
+
+  std::size_t of(std::size_t total) const {
+    return bytes + static_cast<std::size_t>(fraction * static_cast<double>(total));
+  }
+};
+
+struct Settings {
+  Backend backend = Backend::kCuda;
+  darn_strategy strategy = DARN_STRATEGY_STITCH;
+  Amount limit{.fraction = 1};
+  bool hand_over = true;
+  std::size_t pending_budget = 256 * kMiB;
+
+  // No key sets these; tests shrink them.
+  ViewLimits view_limits;
+  Clock::duration hand_over_allowance = std::chrono::milliseconds(25);
+  Clock::duration pending_patience = std::chrono::milliseconds(25);
+};
+
+// "512MiB", "1.5 G", "4096" or "80%". Every unit is a power of 1024.
+Result<Amount> parse_amount(std::string_view text);
+
+// Applies "key:value,key:value" on top of `settings`.
+Result<Settings> parse_settings(std::string_view text, Settings settings);
+
+// The defaults, with DARN_CONFIG applied.
+Result<Settings> settings_from_environment();
+
+}  // namespace darn::core

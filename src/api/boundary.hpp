@@ -1,0 +1,73 @@
+#pragma once
+
+// What every C entry point does: check pointers, find the allocator, and turn a status into a code.
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+
+#include "api/process.hpp"
+#include "base/text.hpp"
+
+namespace darn::core {
+
+// Keeps a failure's message for last_error().
+darn_status conclude(const Status& status);
+const char* last_error();
+
+inline StreamHandle to_handle(darn_stream stream) { return StreamHandle{to_address(stream)}; }
+
+inline Status require(const void* argument, const char* name) {
+  if (argument != nullptr) return {};
+  return {DARN_INVALID_ARGUMENT, concat("the argument `", name, "` is null")};
+}
+
+// Fills in as much of the caller's struct as both sides know, and zeroes the rest.
+template <typename Struct>
+Status fill(Struct* out, Struct value) {
+  DARN_TRY(require(out, "the struct to fill"));
+  const std::size_t size = out->struct_size;
+  if (constexpr std::size_t kImplausible = 65536; size <= sizeof size || size > kImplausible) {
+    return {DARN_INVALID_ARGUMENT, concat("struct_size is ", size, "; set it to the size of the struct")};
+  }
+  value.struct_size = size;
+  std::memset(static_cast<void*>(out), 0, size);
+  std::memcpy(out, &value, std::min(size, sizeof value));
+  return {};
+}
+
+template <typename Body>
+darn_status with_allocator(Body body) {
+  return conclude([&]() -> Status {
+    DARN_LET(allocator, Process::allocator());
+    return body(*allocator);
+  }());
+}
+
+template <typename Body>
+darn_status with_device(int ordinal, Body body) {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(device, allocator.device(ordinal));
+    return body(*device);
+  });
+}
+
+// Does nothing for a device that has not been used.
+template <typename Body>
+darn_status with_used_device(int ordinal, Body body) {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(device, allocator.device_if_open(ordinal));
+    return device == nullptr ? Status() : body(*device);
+  });
+}
+
+// Lets a call that cannot fail be such a body.
+template <typename Action>
+auto infallible(Action action) {
+  return [action](DeviceAllocator& device) {
+    std::invoke(action, device);
+    return Status();
+  };
+}
+
+}  // namespace darn::core

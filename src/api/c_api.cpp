@@ -1,0 +1,130 @@
+#include "darn/darn.h"
+
+#include "api/boundary.hpp"
+
+using namespace darn::core;
+
+namespace {
+
+[[gnu::noinline]] darn_status allocate_slow(int device, size_t size, darn_stream stream, void** block) {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_TRY(require(block, "block"));
+    *block = nullptr;
+    DARN_LET(address, allocator.allocate_slow(device, size, to_handle(stream)));
+    *block = to_pointer(address);
+    return {};
+  });
+}
+
+[[gnu::noinline]] darn_status free_slow(void* block) {
+  if (block == nullptr || Process::is_forked_child()) return DARN_OK;
+  return with_allocator([&](Allocator& allocator) { return allocator.free_slow(to_address(block)); });
+}
+
+}  // namespace
+
+const char* darn_version() noexcept { return DARN_VERSION; }
+
+const char* darn_last_error() noexcept { return last_error(); }
+
+darn_status darn_configure(const char* settings) noexcept {
+  return conclude(settings == nullptr ? require(settings, "settings") : Process::configure(settings));
+}
+
+darn_status darn_device_count(int* count) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_TRY(require(count, "count"));
+    *count = allocator.driver().device_count();
+    return {};
+  });
+}
+
+[[gnu::flatten]] darn_status darn_allocate(int device, size_t size, darn_stream stream,
+                                           void** block) noexcept {
+  if (Allocator* allocator = Process::allocator_if_running(); allocator != nullptr && block != nullptr) {
+    *block = to_pointer(allocator->try_allocate(device, size, to_handle(stream)));
+    if (*block != nullptr) return DARN_OK;
+  }
+  return allocate_slow(device, size, stream, block);
+}
+
+[[gnu::flatten]] darn_status darn_free(void* block) noexcept {
+  Allocator* allocator = Process::allocator_if_running();
+  return allocator != nullptr && allocator->try_free(to_address(block)) ? DARN_OK : free_slow(block);
+}
+
+darn_status darn_record_stream(void* block, int device, darn_stream stream) noexcept {
+  return with_allocator([&](Allocator& allocator) {
+    return allocator.record_stream(to_address(block), device, to_handle(stream));
+  });
+}
+
+darn_status darn_find_block(const void* pointer, darn_block_info* info) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(found, allocator.find_block(to_address(pointer)));
+    return fill(info, found);
+  });
+}
+
+darn_status darn_vouch_stream(int device, darn_stream stream, darn_vouch promise) noexcept {
+  return with_device(device, [&](DeviceAllocator& target) -> Status {
+    if (promise != DARN_VOUCH_ALIVE && promise != DARN_VOUCH_USES_RECORDED) {
+      return {DARN_INVALID_ARGUMENT, concat(static_cast<int>(promise), " is not a darn_vouch value")};
+    }
+    return target.timeline().vouch(to_handle(stream), promise);
+  });
+}
+
+darn_status darn_retire_stream(int device, darn_stream stream) noexcept {
+  return with_used_device(
+      device, infallible([&](DeviceAllocator& target) { target.retire_stream(to_handle(stream)); }));
+}
+
+darn_status darn_begin_capture(int device) noexcept {
+  return with_device(device, infallible([](DeviceAllocator& target) { target.timeline().begin_capture(); }));
+}
+
+darn_status darn_end_capture(int device) noexcept {
+  return with_device(device, [](DeviceAllocator& target) { return target.timeline().end_capture(); });
+}
+
+darn_status darn_trim(int device) noexcept {
+  return with_used_device(device, std::mem_fn(&DeviceAllocator::trim));
+}
+
+darn_status darn_set_limit(int device, size_t bytes) noexcept {
+  return with_device(device,
+                     infallible([&](DeviceAllocator& target) { target.set_limit({.bytes = bytes}); }));
+}
+
+darn_status darn_set_limit_fraction(int device, double fraction) noexcept {
+  if (!(fraction >= 0 && fraction <= 1)) {
+    return conclude({DARN_INVALID_ARGUMENT, concat("the fraction ", fraction, " is not between 0 and 1")});
+  }
+  return with_device(device,
+                     infallible([&](DeviceAllocator& target) { target.set_limit({.fraction = fraction}); }));
+}
+
+darn_status darn_get_device_info(int device, darn_device_info* info) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(target, allocator.device(device));
+    DARN_LET(found, target->info());
+    found.backend = allocator.driver().name();
+    return fill(info, found);
+  });
+}
+
+darn_status darn_get_stats(int device, darn_stats* stats) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(target, allocator.device_if_open(device));
+    return fill(stats, target == nullptr ? darn_stats{} : target->stats());
+  });
+}
+
+darn_status darn_reset_peaks(int device) noexcept {
+  return with_used_device(device, infallible(&DeviceAllocator::reset_peaks));
+}
+
+darn_status darn_reset_totals(int device) noexcept {
+  return with_used_device(device, infallible(&DeviceAllocator::reset_totals));
+}

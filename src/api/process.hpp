@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "allocator/allocator.hpp"
+
+namespace darn::core {
+
+// The one allocator of this process. It is never destroyed, so static destructors may still free blocks.
+class Process {
+ public:
+  // Null before the first use, and in a child forked after it.
+  static Allocator* allocator_if_running() { return running.load(std::memory_order_acquire); }
+
+  static Result<Allocator*> allocator();
+  static Status configure(std::string_view settings);
+
+  // The driver does not survive a fork, and a lock may have been held across it. Such a child may drop the
+  // blocks that it inherited, which does nothing, and no more.
+  static bool is_forked_child();
+
+ private:
+  static inline std::atomic<Allocator*> running{nullptr};
+};
+
+}  // namespace darn::core

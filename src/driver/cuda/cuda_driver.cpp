@@ -1,0 +1,256 @@
+#include "driver/cuda/cuda_driver.hpp"
+
+#include "base/text.hpp"
+#include "driver/cuda/cuda_library.hpp"
+
+namespace darn::core {
+namespace {
+
+#define DARN_CUDA(function, ...) cuda_.check(cuda_.function(__VA_ARGS__), #function)
+
+CUstream native(StreamHandle stream) {
+  return static_cast<CUstream>(to_pointer(static_cast<Address>(stream)));
+}
+CUevent native(Event event) { return static_cast<CUevent>(to_pointer(static_cast<Address>(event))); }
+
+// Makes a context current, and lets the thread make calls that another thread's capture would otherwise
+// forbid. A failure here shows in the call that follows.
+class Scope {
+ public:
+  Scope(const CudaLibrary& cuda, CUcontext context) : cuda_(cuda) {
+    CUcontext current = nullptr;
+    cuda_.cuCtxGetCurrent(&current);
+    pushed_ = current != context && cuda_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    relaxed_ = cuda_.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+  }
+  ~Scope() {
+    if (relaxed_) cuda_.cuThreadExchangeStreamCaptureMode(&mode_);
+    CUcontext popped = nullptr;
+    if (pushed_) cuda_.cuCtxPopCurrent(&popped);
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+ private:
+  const CudaLibrary& cuda_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool pushed_ = false;
+  bool relaxed_ = false;
+};
+
+// One GPU, through its primary context: the one that the CUDA runtime, and so every framework, uses.
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const CudaLibrary& cuda, CUdevice device, CUcontext context)
+      : cuda_(cuda), device_(device), context_(context) {}
+  ~CudaDevice() override { cuda_.cuDevicePrimaryCtxRelease(device_); }
+
+  Result<MemoryInfo> memory_info() override {
+    const Scope scope(cuda_, context_);
+    MemoryInfo info;
+    DARN_TRY(DARN_CUDA(cuMemGetInfo, &info.free, &info.total));
+    return info;
+  }
+
+  Result<PageFlags> page_support() override {
+    if (!has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
+      return Status(DARN_UNAVAILABLE, "the device does not support virtual memory management");
+    }
+    const CUmemAllocationProp properties = page_properties({});
+    std::size_t granularity = 0;
+    DARN_TRY(DARN_CUDA(cuMemGetAllocationGranularity, &granularity, &properties,
+                       CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    if (granularity == 0 || kGranule % granularity != 0) {
+      return Status(DARN_UNAVAILABLE,
+                    concat("the device maps memory in units of ", format_bytes(granularity)));
+    }
+    return PageFlags{.exportable = has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
+                     .rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)};
+  }
+
+  Result<Address> reserve_addresses(std::size_t size) override {
+    const Scope scope(cuda_, context_);
+    CUdeviceptr address = 0;
+    DARN_TRY(DARN_CUDA(cuMemAddressReserve, &address, size, kGranule, 0, 0));
+    return Address{address};
+  }
+
+  Status release_addresses(Range range) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemAddressFree, range.begin, range.size());
+  }
+
+  Result<PageHandle> create_page(std::size_t size, PageFlags flags) override {
+    const Scope scope(cuda_, context_);
+    const CUmemAllocationProp properties = page_properties(flags);
+    CUmemGenericAllocationHandle handle = 0;
+    DARN_TRY(DARN_CUDA(cuMemCreate, &handle, size, &properties, 0));
+    return PageHandle{handle};
+  }
+
+  Status release_page(PageHandle page) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemRelease, static_cast<CUmemGenericAllocationHandle>(page));
+  }
+
+  Status map(Range range, PageHandle page) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemMap, range.begin, range.size(), 0, static_cast<CUmemGenericAllocationHandle>(page),
+                     0);
+  }
+
+  Status grant_access(Range range) override {
+    const Scope scope(cuda_, context_);
+    CUmemAccessDesc access{};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = device_;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    return DARN_CUDA(cuMemSetAccess, range.begin, range.size(), &access, 1);
+  }
+
+  Status unmap(Range range) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemUnmap, range.begin, range.size());
+  }
+
+  Result<Address> allocate_segment(std::size_t size) override {
+    const Scope scope(cuda_, context_);
+    CUdeviceptr address = 0;
+    DARN_TRY(DARN_CUDA(cuMemAlloc, &address, size));
+    return Address{address};
+  }
+
+  Status free_segment(Range segment) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemFree, segment.begin);
+  }
+
+  Result<StreamHandle> create_stream() override {
+    const Scope scope(cuda_, context_);
+    CUstream stream = nullptr;
+    DARN_TRY(DARN_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    return StreamHandle{to_address(stream)};
+  }
+
+  Status destroy_stream(StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuStreamDestroy, native(stream));
+  }
+
+  Result<StreamInfo> inspect(StreamHandle handle) override {
+    CUstream stream = native(handle);
+    if (stream == nullptr || stream == CU_STREAM_LEGACY) return StreamInfo{};
+    const Scope scope(cuda_, context_);
+    StreamInfo info{.per_thread = stream == CU_STREAM_PER_THREAD};
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture = 0;
+    DARN_TRY(cuda_.check(cuda_.get_capture_info(stream, &status, &capture, nullptr, nullptr, nullptr),
+                         "cuStreamGetCaptureInfo"));
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
+      info.capture = capture + 1;
+      return info;  // asking a capturing stream for its id would invalidate the capture
+    }
+    unsigned long long id = 0;
+    DARN_TRY(DARN_CUDA(cuStreamGetId, stream, &id));
+    info.id = id + 1;
+    return info;
+  }
+
+  bool is_capturing(StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = cuda_.cuStreamIsCapturing(native(stream), &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
+    return result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  Result<Event> create_event() override {
+    const Scope scope(cuda_, context_);
+    CUevent event = nullptr;
+    DARN_TRY(DARN_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
+    return Event{to_address(event)};
+  }
+
+  Status destroy_event(Event event) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuEventDestroy, native(event));
+  }
+
+  Status record(Event event, StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuEventRecord, native(event), native(stream));
+  }
+
+  Result<bool> finished(Event event) override {
+    const Scope scope(cuda_, context_);
+    const CUresult result = cuda_.cuEventQuery(native(event));
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    DARN_TRY(cuda_.check(result, "cuEventQuery"));
+    return true;
+  }
+
+  bool has_fence() const override { return cuda_.record_context_event != nullptr; }
+
+  Status record_fence(Event event) override {
+    const Scope scope(cuda_, context_);
+    return cuda_.check(cuda_.record_context_event(context_, native(event)), "cuCtxRecordEvent");
+  }
+
+  Status synchronize() override {
+    const Scope scope(cuda_, context_);
+    return cuda_.check(cuda_.cuCtxSynchronize(), "cuCtxSynchronize");
+  }
+
+ private:
+  bool has(CUdevice_attribute attribute) const {
+    int value = 0;
+    return cuda_.cuDeviceGetAttribute(&value, attribute, device_) == CUDA_SUCCESS && value != 0;
+  }
+
+  CUmemAllocationProp page_properties(PageFlags flags) const {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = device_;
+    if (flags.exportable) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    properties.allocFlags.gpuDirectRDMACapable = flags.rdma ? 1 : 0;
+    return properties;
+  }
+
+  const CudaLibrary& cuda_;
+  CUdevice device_;
+  CUcontext context_;
+};
+
+class CudaDriver final : public Driver {
+ public:
+  CudaDriver(const CudaLibrary& cuda, int count) : cuda_(cuda), count_(count) {}
+
+  const char* name() const override { return "cuda"; }
+  int device_count() const override { return count_; }
+
+  Result<std::unique_ptr<Device>> open(int ordinal) override {
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+    DARN_TRY(DARN_CUDA(cuDeviceGet, &device, ordinal));
+    DARN_TRY(DARN_CUDA(cuDevicePrimaryCtxRetain, &context, device));
+    return std::unique_ptr<Device>(std::make_unique<CudaDevice>(cuda_, device, context));
+  }
+
+ private:
+  CudaLibrary cuda_;
+  int count_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Driver>> load_cuda_driver() {
+  DARN_LET(cuda, CudaLibrary::load());
+  DARN_TRY(cuda.check(cuda.cuInit(0), "cuInit"));
+  int count = 0;
+  DARN_TRY(cuda.check(cuda.cuDeviceGetCount(&count), "cuDeviceGetCount"));
+  if (count == 0) return Status(DARN_UNAVAILABLE, "the NVIDIA driver reports no device");
+  return std::unique_ptr<Driver>(std::make_unique<CudaDriver>(cuda, count));
+}
+
+}  // namespace darn::core

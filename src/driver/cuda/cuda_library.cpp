@@ -1,0 +1,60 @@
+#include "driver/cuda/cuda_library.hpp"
+
+#include <dlfcn.h>
+
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+template <typename Function>
+Status bind(void* library, Function*& function, const char* symbol) {
+  function = reinterpret_cast<Function*>(dlsym(library, symbol));
+  if (function != nullptr) return {};
+  return {DARN_UNAVAILABLE,
+          concat("the NVIDIA driver lacks ", symbol, "; darn needs a driver for CUDA 12 or later")};
+}
+
+darn_status classify(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+      return DARN_OUT_OF_MEMORY;
+    case CUDA_ERROR_NOT_SUPPORTED:
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_STUB_LIBRARY:
+      return DARN_UNAVAILABLE;
+    default:
+      return DARN_DRIVER_ERROR;
+  }
+}
+
+}  // namespace
+
+Result<CudaLibrary> CudaLibrary::load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    return Status(DARN_UNAVAILABLE, concat("no NVIDIA driver was found (", dlerror(), ")"));
+  }
+  CudaLibrary cuda;
+#define DARN_NAME(symbol) #symbol
+#define DARN_BIND(function) DARN_TRY(bind(library, cuda.function, DARN_NAME(function)));
+  DARN_CUDA_FUNCTIONS(DARN_BIND)
+#undef DARN_BIND
+#undef DARN_NAME
+  DARN_TRY(bind(library, cuda.get_capture_info, "cuStreamGetCaptureInfo_v2"));
+  bind(library, cuda.record_context_event, "cuCtxRecordEvent").ignore();
+  return cuda;
+}
+
+Status CudaLibrary::check(CUresult result, const char* call) const {
+  if (result == CUDA_SUCCESS) return {};
+  const char* name = nullptr;
+  const char* description = nullptr;
+  if (cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      cuGetErrorString(result, &description) != CUDA_SUCCESS) {
+    return {classify(result), concat(call, " failed with CUDA error ", static_cast<int>(result))};
+  }
+  return {classify(result), concat(call, " failed: ", description, " (", name, ")")};
+}
+
+}  // namespace darn::core

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/result.hpp"
+#include "base/units.hpp"
+
+namespace darn::core {
+
+enum class PageHandle : std::uint64_t {};
+enum class Event : std::uintptr_t { kNone };
+enum class StreamHandle : std::uintptr_t { kDefault };
+
+struct MemoryInfo {
+  std::size_t free = 0;
+  std::size_t total = 0;
+};
+
+// Fixed when a page is created, so asked for from the start.
+struct PageFlags {
+  bool exportable = false;
+  bool rdma = false;
+};
+
+struct StreamInfo {
+  std::uint64_t id = 0;       // never reused; 0 for the default stream; unknown while capturing
+  std::uint64_t capture = 0;  // nonzero while the stream is capturing
+  bool per_thread = false;    // the handle means another stream on each thread
+};
+
+// Everything darn asks of one device. Any thread may call, whatever device is current on it, and during any
+// thread's capture unless a method says otherwise. A call that fails changes nothing.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Result<MemoryInfo> memory_info() = 0;
+
+  // Virtual memory. Sizes and addresses are multiples of kGranule.
+  virtual Result<PageFlags> page_support() = 0;  // as advertised; unavailable if there is none
+  virtual Result<Address> reserve_addresses(std::size_t size) = 0;
+  virtual Status release_addresses(Range range) = 0;
+  virtual Result<PageHandle> create_page(std::size_t size, PageFlags flags) = 0;
+  virtual Status release_page(PageHandle page) = 0;
+  virtual Status map(Range range, PageHandle page) = 0;
+  virtual Status grant_access(Range range) = 0;  // may span several mappings
+  virtual Status unmap(Range range) = 0;         // exactly one mapping; waits for nothing
+
+  virtual Result<Address> allocate_segment(std::size_t size) = 0;
+  virtual Status free_segment(Range segment) = 0;  // waits for the device; not during a capture
+
+  // A stream passed here must be alive.
+  virtual Result<StreamHandle> create_stream() = 0;
+  virtual Status destroy_stream(StreamHandle stream) = 0;
+  virtual Result<StreamInfo> inspect(StreamHandle stream) = 0;
+  virtual bool is_capturing(StreamHandle stream) = 0;  // for the default stream: is any blocking stream?
+
+  virtual Result<Event> create_event() = 0;
+  virtual Status destroy_event(Event event) = 0;
+  virtual Status record(Event event, StreamHandle stream) = 0;  // not on a capturing stream
+  virtual Result<bool> finished(Event event) = 0;
+
+  // These cover all work on the device, and destroy any capture in progress on it.
+  virtual bool has_fence() const = 0;
+  virtual Status record_fence(Event event) = 0;
+  virtual Status synchronize() = 0;
+};
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual const char* name() const = 0;
+  virtual int device_count() const = 0;
+
+  // The first call that touches the device. The driver must outlive the result.
+  virtual Result<std::unique_ptr<Device>> open(int ordinal) = 0;
+};
+
+}  // namespace darn::core

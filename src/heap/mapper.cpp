@@ -1,0 +1,93 @@
+#include "heap/mapper.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+Status try_page(Device& device, Range range, PageFlags flags) {
+  Account scratch;
+  Mapper mapper(device, scratch, flags);
+  DARN_LET(pages, mapper.create(range, kGranule));
+  Status status = mapper.unmap(range);
+  mapper.release(pages.front().handle);
+  status.keep_first(mapper.retry_releases());
+  return status;
+}
+
+}  // namespace
+
+Result<PageFlags> Mapper::probe(Device& device) {
+  DARN_LET(advertised, device.page_support());
+  DARN_LET(address, device.reserve_addresses(kGranule));
+  const Range range = Range::sized(address, kGranule);
+  Result<PageFlags> found = Status(DARN_UNAVAILABLE, "");
+  for (const PageFlags flags :
+       {PageFlags{true, true}, PageFlags{true, false}, PageFlags{false, true}, PageFlags{}}) {
+    if ((flags.exportable && !advertised.exportable) || (flags.rdma && !advertised.rdma)) continue;
+    Status status = try_page(device, range, flags);
+    found = status.ok() ? Result<PageFlags>(flags) : std::move(status);
+    if (found.ok() || found.code() == DARN_OUT_OF_MEMORY) break;  // a full card says nothing about the flags
+  }
+  device.release_addresses(range).ignore();
+  return found;
+}
+
+Device& Mapper::counted() {
+  ++account_.stats().driver_calls;
+  return device_;
+}
+
+Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
+  // Asking first spares thousands of calls for a large request that cannot succeed.
+  if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
+    if (const Result<MemoryInfo> memory = device_.memory_info(); memory.ok() && memory->free < range.size()) {
+      return Status(DARN_OUT_OF_MEMORY, concat("the driver has only ", format_bytes(memory->free), " left"));
+    }
+  }
+  std::vector<Page> pages;
+  Status status;
+  for (Address at = range.begin; at < range.end && status.ok(); at += page_size) {
+    const Range home = Range::sized(at, page_size).within(range);
+    Result<PageHandle> handle = counted().create_page(home.size(), flags_);
+    if (handle.ok()) pages.push_back({home, *handle});
+    status = handle.take_status();
+  }
+  if (status.ok()) status = map(range.begin, pages);
+  if (status.ok()) return pages;
+  for (const Page& page : pages) release(page.handle);
+  return status;
+}
+
+Status Mapper::map(Address address, std::span<const Page> pages) {
+  std::vector<Range> mapped;
+  Status status;
+  Address end = address;
+  for (const Page& page : pages) {
+    const Range mapping = Range::sized(end, page.home.size());
+    status = counted().map(mapping, page.handle);
+    if (!status.ok()) break;
+    mapped.push_back(mapping);
+    end = mapping.end;
+  }
+  if (status.ok()) status = device_.grant_access({address, end});
+  if (!status.ok()) {
+    for (const Range mapping : mapped) unmap(mapping).ignore();
+  }
+  return status;
+}
+
+Status Mapper::unmap(Range mapping) { return counted().unmap(mapping); }
+
+void Mapper::release(PageHandle page) {
+  if (!counted().release_page(page).ok()) unreleased_.push_back(page);
+}
+
+Status Mapper::retry_releases() {
+  for (; !unreleased_.empty(); unreleased_.pop_back()) DARN_TRY(counted().release_page(unreleased_.back()));
+  return {};
+}
+
+}  // namespace darn::core

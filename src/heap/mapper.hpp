@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/result.hpp"
+#include "driver/driver.hpp"
+#include "observe/account.hpp"
+
+namespace darn::core {
+
+struct Page {
+  Range home;
+  PageHandle handle;
+};
+
+// Makes a device's virtual memory calls: counts them, and undoes a step of several calls that fails midway.
+// The device lock guards it.
+class Mapper {
+ public:
+  // Finds the richest flags with which a page really can be created, mapped and opened. Drivers advertise
+  // some that they then refuse.
+  static Result<PageFlags> probe(Device& device);
+
+  Mapper(Device& device, Account& account, PageFlags flags)
+      : device_(device), account_(account), flags_(flags) {}
+
+  Device& device() { return device_; }
+  Account& account() { return account_; }
+
+  // Backs `range` with new pages of at most `page_size`.
+  Result<std::vector<Page>> create(Range range, std::size_t page_size);
+
+  // Maps `pages` side by side from `address`.
+  Status map(Address address, std::span<const Page> pages);
+  Status unmap(Range mapping);
+
+  // The page must be unmapped everywhere. If the driver refuses, retry_releases() tries again.
+  void release(PageHandle page);
+  Status retry_releases();
+
+ private:
+  Device& counted();
+
+  Device& device_;
+  Account& account_;
+  const PageFlags flags_;
+  std::vector<PageHandle> unreleased_;
+};
+
+}  // namespace darn::core

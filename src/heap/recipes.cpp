@@ -1,0 +1,64 @@
+#include "heap/recipes.hpp"
+
+#include <algorithm>
+
+namespace darn::core {
+namespace {
+
+// A forgotten recipe is found again by searching the views, so these bounds cost no driver calls.
+constexpr std::size_t kMostRecipes = 16384;
+constexpr std::size_t kMostPerSize = 512;
+
+}  // namespace
+
+const Recipe* Recipes::find(const Space& space, std::size_t size, Address top_end) const {
+  const auto entry = by_size_.find(size);
+  if (entry == by_size_.end()) return nullptr;
+  for (const Recipe& recipe : entry->second) {
+    if (recipe.born < top_end &&
+        std::ranges::all_of(recipe.pieces, [&](Range r) { return space.is_free(r); })) {
+      return &recipe;
+    }
+  }
+  return nullptr;
+}
+
+const Recipe& Recipes::add(View& view, Range window, Address born) {
+  if (count_ == kMostRecipes) {
+    by_size_.clear();
+    drop_retired();
+  }
+  Recipe recipe{.view = &view, .address = window.begin, .pieces = {}, .born = born};
+  for (const View::Run& run : view.runs) {
+    const Range part = run.range().within(window);
+    if (!part.empty()) recipe.pieces.push_back(Range::sized(run.home_of(part.begin), part.size()));
+  }
+  std::ranges::sort(recipe.pieces);
+
+  std::vector<Recipe>& recipes = by_size_[window.size()];
+  if (recipes.size() == kMostPerSize) {
+    recipes.erase(recipes.begin());
+    --count_;
+  }
+  ++count_;
+  note_birth(window.size(), born);
+  return recipes.emplace_back(std::move(recipe));
+}
+
+void Recipes::drop_retired() {
+  for (std::atomic<Address>& oldest : oldest_) oldest.store(0, std::memory_order_relaxed);
+  count_ = 0;
+  for (auto& [size, recipes] : by_size_) {
+    std::erase_if(recipes, [](const Recipe& recipe) { return recipe.view->retired; });
+    count_ += recipes.size();
+    for (const Recipe& recipe : recipes) note_birth(size, recipe.born);
+  }
+  std::erase_if(by_size_, [](const auto& entry) { return entry.second.empty(); });
+}
+
+void Recipes::note_birth(std::size_t size, Address born) {
+  std::atomic<Address>& oldest = oldest_[bucket(size)];
+  oldest.store(std::max(oldest.load(std::memory_order_relaxed), ~born), std::memory_order_relaxed);
+}
+
+}  // namespace darn::core

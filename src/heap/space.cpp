@@ -1,0 +1,219 @@
+#include "heap/space.hpp"
+
+#include "base/check.hpp"
+#include "heap/view.hpp"
+
+namespace darn::core {
+
+Space::Space(Address heap_base) : small_limit_(heap_base == 0 ? kSmallLimit : 0), index_(heap_base) {}
+
+Space::~Space() {
+  for (const auto& [address, start] : starts_) {
+    Block* block = start->after;
+    while (!block->is_edge()) nodes_.put(std::exchange(block, block->after));
+    nodes_.put(block);
+    nodes_.put(start);
+  }
+}
+
+Block* Space::take_range(Block* hole, Range range) {
+  DARN_CHECK(hole != nullptr && hole->is_hole() && !range.empty() && hole->range().contains(range));
+  if (range.begin != hole->address) {
+    unfile(hole);
+    Block* rest = split(hole, range.begin - hole->address);
+    file(rest);
+    file(hole);
+    hole = rest;
+  }
+  return take_front(hole, range.size());
+}
+
+Block* Space::take_stitched(View& view, Address address, std::span<const Range> pieces) {
+  Block* block = nodes_.get();
+  block->address = address;
+  block->size = 0;
+  block->state = Block::State::kPiece;
+  block->view = &view;
+  block->pieces = nullptr;
+  for (const Range range : pieces) {
+    // What the previous piece left of its hole may now be too small for the index.
+    Block* rest = block->pieces == nullptr ? nullptr : block->pieces->after;
+    const bool in_rest = rest != nullptr && rest->range().contains(range.begin);
+    Block* piece = take_range(in_rest ? rest : hole_containing(range.begin), range);
+    piece->next = std::exchange(block->pieces, piece);
+    block->size += range.size();
+  }
+  view.enter();
+  return block;
+}
+
+void Space::give_stitched(Block* block, Epoch freed_in) {
+  for (Block* piece = block->pieces; piece != nullptr;)
+    merge_and_file(std::exchange(piece, piece->next), freed_in);
+  std::exchange(block->view, nullptr)->leave(freed_in);
+  nodes_.put(block);
+}
+
+Block* Space::hole_containing(Address address) const {
+  if (top_ != nullptr && top_->range().contains(address)) return top_;
+  return index_.containing(address);
+}
+
+bool Space::is_free(Range range) const {
+  const Block* hole = hole_containing(range.begin);
+  return hole != nullptr && range.end <= hole->end();
+}
+
+void Space::set_top(Address end) {
+  if (end == top_end_) return;
+  top_end_ = end;
+  if (Block* old = std::exchange(top_, nullptr)) file(old);
+  if (const auto edge = ends_.find(end); edge != ends_.end() && edge->second->before->is_hole()) {
+    unfile(edge->second->before);
+    file(edge->second->before);
+  }
+}
+
+Block* Space::make_edge(Edges& edges, Address address) {
+  Block* edge = nodes_.get();
+  *edge = Block{.address = address};
+  DARN_CHECK(edges.emplace(address, edge).second);
+  return edge;
+}
+
+void Space::drop_edge(Edges& edges, Block* edge) {
+  edges.erase(edge->address);
+  nodes_.put(edge);
+}
+
+Block* Space::add(Range range, Epoch freed_in, bool small_segment) {
+  if (in_heap()) index_.cover(range.end);
+  Block* block = nodes_.get();
+  *block = Block{.address = range.begin,
+                 .size = range.size(),
+                 .state = Block::State::kPiece,
+                 .in_small_segment = small_segment};
+  if (const auto edge = ends_.find(range.begin); in_heap() && edge != ends_.end()) {
+    chain(edge->second->before, block);
+    drop_edge(ends_, edge->second);
+  } else {
+    chain(make_edge(starts_, range.begin), block);
+  }
+  if (const auto edge = starts_.find(range.end); in_heap() && edge != starts_.end()) {
+    chain(block, edge->second->after);
+    drop_edge(starts_, edge->second);
+  } else {
+    chain(block, make_edge(ends_, range.end));
+  }
+  bytes_ += range.size();
+  merge_and_file(block, freed_in);
+  return block;
+}
+
+void Space::cut(Block* hole, Range range) {
+  Block* block = take_range(hole, range);
+  if (block->before->is_edge()) {
+    drop_edge(starts_, block->before);
+  } else {
+    chain(block->before, make_edge(ends_, range.begin));
+  }
+  if (block->after->is_edge()) {
+    drop_edge(ends_, block->after);
+  } else {
+    chain(make_edge(starts_, range.end), block->after);
+  }
+  bytes_ -= range.size();
+  nodes_.put(block);
+}
+
+Range Space::movable_part(const Block& hole) const {
+  if (in_heap()) return hole.range().whole_granules();
+  return hole.fills_chain() ? hole.range() : Range{};
+}
+
+Block* Space::move_to(Space& receiver, Block* hole, Range range) {
+  const bool small_segment = hole->in_small_segment;
+  cut(hole, range);
+  return receiver.add(range, kClean, small_segment);
+}
+
+std::vector<Block*> Space::large_holes() const {
+  std::vector<Block*> holes;
+  for_each_large_hole([&](Block* hole) {
+    holes.push_back(hole);
+    return true;
+  });
+  return holes;
+}
+
+std::size_t Space::largest_hole() const {
+  std::size_t largest = top_ == nullptr ? 0 : top_->size;
+  for (const FreeLists& lists : lists_) {
+    const Block* first = nullptr;
+    lists.for_each_descending(kAlignment, [&](const Block* hole) {
+      if (first == nullptr) first = hole;
+      largest = std::max(largest, hole->size);
+      return hole->size_class == first->size_class;
+    });
+  }
+  return largest;
+}
+
+Range Space::span_containing(Address address) const {
+  const auto end = ends_.upper_bound(address);
+  if (end == ends_.end()) return {};
+  const Range span{std::prev(starts_.lower_bound(end->first))->first, end->first};
+  return span.contains(address) ? span : Range{};
+}
+
+void Space::count_split(const Block& hole, std::int64_t sign) {
+  if (hole.fills_chain()) return;
+  SplitHoles& change = split_change_[hole.in_small_segment ? 1 : 0];
+  change.count += sign;
+  change.bytes += sign * static_cast<std::int64_t>(hole.size);
+}
+
+void Space::redate_holes(Epoch freed_in) {
+  for_each_span([freed_in](Block* block) {
+    for (; !block->is_edge(); block = block->after) {
+      block->freed_in = freed_in;
+    }
+  });
+}
+
+void Space::shed_spare_nodes() {
+  constexpr std::size_t kKept = 4096;
+  nodes_.shed(kKept);
+}
+
+void Space::validate() const {
+  std::size_t bytes = 0;
+  std::size_t holes = 0;
+  DARN_CHECK(starts_.size() == ends_.size());
+  for (const auto& [address, start] : starts_) {
+    DARN_CHECK(start->is_edge() && start->address == address && !start->after->is_edge());
+    DARN_CHECK(!in_heap() || (address % kGranule == 0 && !ends_.contains(address)));
+    const Block* block = start->after;
+    for (; !block->is_edge(); block = block->after) {
+      DARN_CHECK(block->before->after == block && block->before->end() == block->address);
+      DARN_CHECK(block->size > 0 && block->size % kAlignment == 0);
+      bytes += block->size;
+      if (!block->is_hole()) continue;
+      ++holes;
+      DARN_CHECK(!block->after->is_hole());
+      if (in_heap() && block->size >= kGranule) DARN_CHECK(hole_containing(block->end() - 1) == block);
+    }
+    DARN_CHECK(ends_.at(block->before->end()) == block);
+  }
+  std::size_t filed = top_ == nullptr ? 0 : 1;
+  for (const FreeLists& lists : lists_) {
+    lists.for_each_descending(kAlignment, [&](const Block* hole) {
+      DARN_CHECK(hole->is_hole() && hole != top_);
+      ++filed;
+      return true;
+    });
+  }
+  DARN_CHECK(bytes == bytes_ && filed == holes);
+}
+
+}  // namespace darn::core

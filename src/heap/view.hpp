@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "base/units.hpp"
+
+namespace darn::core {
+
+// Pages of a heap, mapped side by side at a second address. A view owns no memory: any window of it whose
+// heap ranges are free can serve a request. No page appears in it twice.
+//
+// The device lock guards it, except that a block leaves under its arena's lock alone.
+struct View {
+  struct Run {
+    Range home;       // whole pages that are consecutive in the heap
+    Address address;  // where they appear in the view
+
+    Range range() const { return Range::sized(address, home.size()); }
+    Address home_of(Address in_view) const { return home.begin + (in_view - address); }
+  };
+
+  // One page's mapping.
+  struct Slot {
+    Range range;
+    Address home;
+  };
+
+  void enter() { users.fetch_add(1, std::memory_order_relaxed); }
+
+  void leave(Epoch epoch) {
+    Epoch latest = freed_in.load(std::memory_order_relaxed);
+    while (latest < epoch && !freed_in.compare_exchange_weak(latest, epoch, std::memory_order_relaxed)) {
+    }
+    users.fetch_sub(1, std::memory_order_release);
+  }
+
+  // Whether nothing uses these addresses, given that all work up to epoch `finished` is done.
+  bool is_unused(Epoch finished) const {
+    return users.load(std::memory_order_acquire) == 0 && freed_in.load(std::memory_order_relaxed) <= finished;
+  }
+
+  Range addresses;
+  std::vector<Run> runs;
+  std::vector<Slot> slots;  // those still mapped
+  std::uint64_t last_used = 0;
+  bool retired = false;  // some slot is gone, so it serves no new block
+  std::atomic<std::uint32_t> users{0};
+  std::atomic<Epoch> freed_in{kClean};
+};
+
+}  // namespace darn::core

@@ -1,0 +1,182 @@
+#include "heap/view_cache.hpp"
+
+#include <algorithm>
+
+namespace darn::core {
+namespace {
+
+// A search stops here, whatever the numbers of holes and views. A seam costs some 50 ns to try and a new
+// view at least 100 µs.
+constexpr int kMostHolesSearched = 32;
+constexpr int kMostSeamsSearched = 2048;
+
+}  // namespace
+
+bool ViewCache::contains(Address address) const {
+  return std::ranges::any_of(views_, [&](const auto& view) { return view->addresses.contains(address); });
+}
+
+bool ViewCache::has_idle_view() const {
+  return std::ranges::any_of(
+      views_, [](const auto& view) { return view->users.load(std::memory_order_relaxed) == 0; });
+}
+
+Block* ViewCache::take(Space& space, const Recipe& recipe) {
+  recipe.view->last_used = ++uses_;
+  ++mapper_.account().stats().stitches;
+  return space.take_stitched(*recipe.view, recipe.address, recipe.pieces);
+}
+
+Block* ViewCache::take_known(Space& space, std::size_t size, Address top_end) {
+  const Recipe* recipe = recipes_.find(space, size, top_end);
+  return recipe == nullptr ? nullptr : take(space, *recipe);
+}
+
+// The view's addresses on both sides of a seam whose memory is free.
+Range ViewCache::free_stretch(const Space& space, Seam seam) {
+  const std::vector<View::Run>& runs = seam.view->runs;
+  const Address middle = runs[seam.index + 1].address;
+  Range stretch{middle, middle};
+  for (std::size_t i = seam.index + 1; i < runs.size() && stretch.end == runs[i].address; ++i) {
+    if (const Block* hole = space.hole_containing(runs[i].home.begin)) {
+      stretch.end += hole->range().within(runs[i].home).size();
+    }
+  }
+  if (stretch.empty()) return stretch;
+  for (std::size_t i = seam.index + 1; i-- > 0 && stretch.begin == runs[i].range().end;) {
+    if (const Block* hole = space.hole_containing(runs[i].home.end - 1)) {
+      stretch.begin -= hole->range().within(runs[i].home).size();
+    }
+  }
+  return stretch;
+}
+
+Block* ViewCache::take_found(Space& space, std::size_t size, Address born) {
+  View* best_view = nullptr;
+  Range best;
+  int holes = 0;
+  int seams = 0;
+  space.for_each_large_hole([&](const Block* hole) {
+    for (auto at = seams_.upper_bound(hole->address);
+         at != seams_.end() && at->first <= hole->end() && ++seams <= kMostSeamsSearched; ++at) {
+      if (at->second.view->addresses.size() < size) continue;
+      const Range stretch = free_stretch(space, at->second);
+      if (stretch.size() >= size && (best_view == nullptr || stretch.size() < best.size())) {
+        best_view = at->second.view;
+        best = stretch;
+      }
+    }
+    return ++holes < kMostHolesSearched && seams < kMostSeamsSearched;
+  });
+  if (best_view == nullptr) return nullptr;
+  return take(space, recipes_.add(*best_view, Range::sized(best.begin, size), born));
+}
+
+Result<Block*> ViewCache::take_new(Space& space, std::span<const Range> pieces, Address born) {
+  auto view = std::make_unique<View>();
+  std::vector<Page> pages;
+  std::size_t size = 0;
+  std::size_t extent = 0;
+  for (const Range piece : pieces) {
+    const Range home = pages_.touched_pages(piece);
+    DARN_CHECK(view->runs.empty() || (home.begin == piece.begin && !home.overlaps(view->runs.front().home)));
+    view->runs.push_back({home, extent});
+    std::ranges::copy(pages_.pages_in(home), std::back_inserter(pages));
+    size += piece.size();
+    extent += home.size();
+  }
+
+  DARN_LET(base, mapper_.device().reserve_addresses(extent));
+  view->addresses = Range::sized(base, extent);
+  if (Status status = mapper_.map(base, pages); !status.ok()) {
+    mapper_.device().release_addresses(view->addresses).ignore();
+    return status;
+  }
+
+  Address at = base;
+  for (const Page& page : pages) {
+    view->slots.push_back({Range::sized(at, page.home.size()), page.home.begin});
+    at += page.home.size();
+  }
+  for (std::size_t i = 0; i < view->runs.size(); ++i) {
+    view->runs[i].address += base;
+    if (i + 1 < view->runs.size()) seams_.emplace(view->runs[i].home.end, Seam{view.get(), i});
+  }
+  mappings_ += pages.size();
+  grown_ = true;
+  mapper_.account().stats().views += 1;
+  mapper_.account().stats().view_bytes += static_cast<std::int64_t>(extent);
+
+  const Address address = base + (pieces.front().begin - view->runs.front().home.begin);
+  return take(space, recipes_.add(*views_.emplace_back(std::move(view)), Range::sized(address, size), born));
+}
+
+double ViewCache::load() const {
+  return std::max(static_cast<double>(views_.size()) / static_cast<double>(limits_.views),
+                  static_cast<double>(mappings_) / static_cast<double>(limits_.mappings));
+}
+
+Status ViewCache::evict(Epoch finished, double target) {
+  grown_ = false;
+  // The victims end up at the back: retired views first, then the least recently used.
+  std::ranges::stable_sort(views_, std::greater(),
+                           [](const auto& v) { return v->retired ? 0 : v->last_used; });
+  std::vector<std::unique_ptr<View>> destroyed;
+  Status status;
+  bool changed = false;
+  for (std::size_t i = views_.size(); i-- > 0 && load() > target;) {
+    if (!views_[i]->is_unused(finished)) continue;
+    changed = true;
+    status = destroy(*views_[i]);
+    if (!status.ok()) break;
+    destroyed.push_back(std::move(views_[i]));
+    views_.erase(views_.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+  if (changed) forget_retired();
+  return status;
+}
+
+void ViewCache::clear() {
+  for (const std::unique_ptr<View>& view : views_) destroy(*view).ignore();
+  forget_retired();
+  views_.clear();
+}
+
+Status ViewCache::unmap_aliases(Range home) {
+  Status status;
+  bool changed = false;
+  for (const std::unique_ptr<View>& view : views_) {
+    if (std::ranges::none_of(view->runs, [&](const View::Run& run) { return run.home.overlaps(home); }))
+      continue;
+    changed = changed || !view->retired;
+    status.keep_first(unmap_slots(*view, home));
+  }
+  if (changed) forget_retired();
+  return status;
+}
+
+Status ViewCache::unmap_slots(View& view, Range home) {
+  view.retired = true;
+  Status status;
+  mappings_ -= std::erase_if(view.slots, [&](const View::Slot& slot) {
+    if (!status.ok() || !home.contains(slot.home)) return false;
+    status = mapper_.unmap(slot.range);
+    return status.ok();
+  });
+  return status;
+}
+
+Status ViewCache::destroy(View& view) {
+  DARN_TRY(unmap_slots(view, pages_.addresses()));
+  DARN_TRY(mapper_.device().release_addresses(view.addresses));
+  mapper_.account().stats().views -= 1;
+  mapper_.account().stats().view_bytes -= static_cast<std::int64_t>(view.addresses.size());
+  return {};
+}
+
+void ViewCache::forget_retired() {
+  std::erase_if(seams_, [](const auto& entry) { return entry.second.view->retired; });
+  recipes_.drop_retired();
+}
+
+}  // namespace darn::core

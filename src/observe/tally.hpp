@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/units.hpp"
+#include "darn/types.h"
+
+namespace darn::core {
+
+// Note [Exact peaks without a shared counter]
+//
+// A device-wide peak seems to need a device-wide counter, which every thread would fight over. Instead the
+// peak is split into one quota per tally, and each tally counts down its own headroom under its owner's
+// lock. While no tally is overdrawn, the total cannot exceed the peak. One that is overdrawn must be settled
+// before its call returns: with all tallies locked, it takes headroom from the others, and the peak rises by
+// whatever is still missing.
+class Tally {
+ public:
+  // Each returns whether the tally is now overdrawn.
+  bool allocated(std::size_t size, std::size_t requested) {
+    const auto bytes = static_cast<std::int64_t>(size);
+    const auto asked = static_cast<std::int64_t>(requested);
+    const Group group = group_of(size);
+    added_[group][kLiveBlocks] += 1;
+    added_[group][kLiveBytes] += bytes;
+    added_[group][kRequestedBytes] += asked;
+    return (draw(headroom_[kAll], bytes, asked) | draw(headroom_[group], bytes, asked)) < 0;
+  }
+  bool split_holes_changed(bool small, std::int64_t holes, std::int64_t bytes);
+
+  // Live to pending.
+  void freed(std::size_t size) {
+    for (const Group group : {kAll, group_of(size)}) {
+      headroom_[group][kLiveBlocks] += 1;
+      headroom_[group][kLiveBytes] += static_cast<std::int64_t>(size);
+    }
+  }
+
+  // Pending to idle.
+  void released(std::size_t size, std::size_t requested) {
+    for (const Group group : {kAll, group_of(size)}) {
+      headroom_[group][kActiveBlocks] += 1;
+      headroom_[group][kActiveBytes] += static_cast<std::int64_t>(size);
+      headroom_[group][kRequestedBytes] += static_cast<std::int64_t>(requested);
+    }
+  }
+
+  std::size_t small_active_bytes() const { return static_cast<std::size_t>(current(kSmall, kActiveBytes)); }
+  std::int64_t allocations() const { return added_[kSmall][kLiveBlocks] + added_[kLarge][kLiveBlocks]; }
+
+  // These take every tally of a device, all locked.
+  static void settle(std::span<Tally* const> tallies);
+  static void reset_peaks(std::span<Tally* const> tallies);
+  static void reset_totals(std::span<Tally* const> tallies);
+  static void report(std::span<Tally* const> tallies, darn_stats& stats);
+
+ private:
+  enum Group : std::uint8_t { kAll, kSmall, kLarge, kGroups };
+  enum Lane : std::uint8_t {
+    kLiveBlocks,
+    kLiveBytes,
+    kActiveBlocks,
+    kActiveBytes,
+    kRequestedBytes,
+    kSplitHoles,
+    kSplitHoleBytes,
+    kLanes
+  };
+  using Row = std::array<std::int64_t, 8>;
+  using Table = std::array<Row, kGroups>;
+
+  static Group group_of(std::size_t size) { return size <= kSmallLimit ? kSmall : kLarge; }
+
+  // Negative if any lane now is.
+  static std::int64_t draw(Row& row, std::int64_t bytes, std::int64_t requested) {
+    return (row[kLiveBlocks] -= 1) | (row[kLiveBytes] -= bytes) | (row[kActiveBlocks] -= 1) |
+           (row[kActiveBytes] -= bytes) | (row[kRequestedBytes] -= requested);
+  }
+
+  std::int64_t current(unsigned group, unsigned lane) const {
+    return quota_[group][lane] - headroom_[group][lane];
+  }
+  std::int64_t added(unsigned group, unsigned lane) const;
+  void set_headroom(unsigned group, unsigned lane, std::int64_t headroom);
+  static void settle_lane(std::span<Tally* const> tallies, Tally& debtor, unsigned group, unsigned lane);
+
+  Table headroom_{};
+  Table added_{};  // kAll and the active lanes follow from the others
+  Table quota_{};
+  Table carried_{};  // the current values when the totals were last reset
+};
+
+}  // namespace darn::core

@@ -1,0 +1,26 @@
+#include "pools/arena_store.hpp"
+
+#include <mutex>
+
+namespace darn::core {
+
+Arena& ArenaStore::take() {
+  if (spare_.empty()) {
+    Arena& arena = *arenas_.emplace_back(std::make_unique<Arena>(device_, timeline_));
+    tallies_.push_back(&arena.tally);
+    return arena;
+  }
+  Arena& arena = *spare_.back();
+  spare_.pop_back();
+  return arena;
+}
+
+void ArenaStore::put(Arena& arena) {
+  const std::lock_guard lock(arena.lock);
+  arena.open_to = Arena::kClosed;
+  arena.space.reset();
+  arena.pool = nullptr;
+  spare_.push_back(&arena);
+}
+
+}  // namespace darn::core

@@ -1,0 +1,97 @@
+#include "pools/hand_over.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+namespace darn::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An idle device finishes a fence in a few microseconds. Waiting that long is always allowed.
+constexpr Clock::duration kFreeWait = 20us;
+constexpr Clock::duration kShortWait = 200us;
+
+// About what growing costs, so that waiting never loses much to it.
+constexpr Clock::duration kWaitPerMiB = 10us;
+constexpr int kRefillShare = 100;
+
+// A stream that runs beside the others is back within a few requests; only one that slept takes everything.
+constexpr std::int64_t kSleptForRequests = 32;
+constexpr std::size_t kWorthWakingFor = 16 * kMiB;
+
+}  // namespace
+
+std::vector<HandOver::Lender> HandOver::find_lenders(const Arena& taker, std::size_t wanted) {
+  std::vector<Lender> lenders;
+  for (const auto& [key, arena] : taker.pool->arenas()) {
+    if (arena == &taker || arena->stream.in_unannounced_capture) continue;
+    Lender lender{.stream = arena->stream};
+    std::size_t largest = 0;
+    const std::lock_guard lock(arena->lock);
+    const Space& space = *arena->space;
+    space.for_each_large_hole([&](const Block* hole) {
+      const std::size_t bytes = space.movable_part(*hole).size();
+      if (bytes > largest) lender.needs = hole->freed_in;
+      largest = std::max(largest, bytes);
+      return (lender.bytes += bytes) < wanted;
+    });
+    if (lender.bytes > 0) lenders.push_back(lender);
+  }
+  return lenders;
+}
+
+bool HandOver::sweep(Pool& pool, const Arena* spared) {
+  if (pool.sweep(spared) == 0) return false;
+  ++account_.stats().hand_overs;
+  return true;
+}
+
+template <typename Done>
+bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, Done done) {
+  if (done()) return true;
+  if (std::ranges::none_of(lenders,
+                           [&](const Lender& lender) { return timeline_.can_advance(lender.stream); })) {
+    return done();
+  }
+  const Clock::time_point start = Clock::now();
+  allowance_ =
+      std::min(most_allowance_, allowance_ + (start - std::exchange(refilled_, start)) / kRefillShare);
+  const Clock::duration granted = std::clamp(allowance_, Clock::duration::zero(), wish);
+  const bool finished = poll_for(lock, kFreeWait + granted, done);
+  allowance_ -= std::clamp(Clock::now() - start - kFreeWait, Clock::duration::zero(), granted);
+  return finished;
+}
+
+void HandOver::wake(Lock& lock, Arena& arena) {
+  Pool& pool = *arena.pool;
+  if (pool.arenas().size() > 1 && pool.allocations() - arena.swept_at_count >= kSleptForRequests) {
+    const std::vector<Lender> lenders = find_lenders(arena, kWorthWakingFor);
+    std::size_t idle = 0;
+    for (const Lender& lender : lenders) idle += lender.bytes;
+    const auto all_finished = [&, now = timeline_.now()] {
+      return std::ranges::count_if(
+                 lenders, [&](const Lender& l) { return timeline_.finished(l.stream, now) < now; }) == 0;
+    };
+    // Its own holes go too: the stream then starts from a heap that is merged as far as it can be.
+    if (idle >= kWorthWakingFor && wait(lock, lenders, kShortWait, all_finished)) sweep(pool, nullptr);
+  }
+  arena.swept = false;
+}
+
+bool HandOver::collect(Lock& lock, Arena& arena, std::size_t shortfall) {
+  const std::vector<Lender> lenders = find_lenders(arena, shortfall);
+  if (lenders.empty()) return false;
+  if (sweep(*arena.pool, &arena)) return true;
+
+  std::size_t stake = 0;
+  for (const Lender& lender : lenders) stake = std::min(stake + lender.bytes, shortfall);
+  const auto any_finished = [&] {
+    return std::ranges::any_of(
+        lenders, [&](const Lender& l) { return timeline_.finished(l.stream, l.needs) >= l.needs; });
+  };
+  return wait(lock, lenders, kShortWait + kWaitPerMiB * static_cast<int>(stake / kMiB), any_finished) &&
+         sweep(*arena.pool, &arena);
+}
+
+}  // namespace darn::core

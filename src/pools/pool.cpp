@@ -1,0 +1,223 @@
+#include "pools/pool.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+
+namespace darn::core {
+namespace {
+
+Address base_of(const Heap* heap) { return heap == nullptr ? 0 : heap->pages().addresses().begin; }
+
+// PyTorch's sizes, which allocators written for its pools expect.
+std::size_t segment_size(std::size_t request) {
+  if (request <= kSmallLimit) return 2 * kMiB;
+  return request < 10 * kMiB ? 20 * kMiB : round_up(request, 2 * kMiB);
+}
+
+std::vector<Range> heap_ranges(const Block* block) {
+  if (block == nullptr) return {};
+  if (block->view == nullptr) return {block->range()};
+  std::vector<Range> ranges;
+  for (const Block* piece = block->pieces; piece != nullptr; piece = piece->next)
+    ranges.push_back(piece->range());
+  std::ranges::sort(ranges);
+  return ranges;
+}
+
+}  // namespace
+
+Pool::Pool(ArenaStore& store, Timeline& timeline, std::unique_ptr<Heap> heap)
+    : store_(store), timeline_(timeline), heap_(std::move(heap)), commons_(base_of(heap_.get())) {}
+
+Pool::~Pool() {
+  for (const auto& [key, arena] : arenas_) store_.put(*arena);
+}
+
+Arena& Pool::arena_for(const Stream& stream) {
+  Arena*& arena = arenas_[stream.key];
+  if (arena == nullptr) {
+    arena = &store_.take();
+    arena->pool = this;
+    arena->swept = true;
+    arena->swept_at_count = std::numeric_limits<std::int32_t>::min();
+    const std::lock_guard lock(arena->lock);
+    arena->recipes = heap_ == nullptr ? nullptr : &heap_->views().recipes();
+    arena->space.emplace(base_of(heap_.get()));
+  }
+  arena->stream = stream;
+  return *arena;
+}
+
+Result<Placement> Pool::place(Arena& arena, std::size_t size, Growth growth) {
+  const std::lock_guard lock(arena.lock);
+  Space& space = *arena.space;
+  if (Block* block = arena.fit(size)) return Placement{block};
+
+  // Taking no more than the request lets busy streams settle on their own shares.
+  if (Block* hole = commons_.find(size)) {
+    const Range range =
+        heap_ == nullptr ? hole->range() : Range::sized(hole->address, round_up(size, kGranule));
+    return Placement{space.take_front(commons_.move_to(space, hole, range), size)};
+  }
+  if (heap_ == nullptr) return Placement{.shortfall = segment_size(size)};
+  return place_with_commons(space, size, growth);
+}
+
+// The arena borrows the whole commons, so that holes merge and stitch across both, and returns the rest.
+Result<Placement> Pool::place_with_commons(Space& space, std::size_t size, Growth growth) {
+  std::vector<Range> borrowed;
+  if (commons_.bytes() > 0) {
+    for (Block* hole : commons_.large_holes())
+      commons_.move_to(space, hole, borrowed.emplace_back(hole->range()));
+  }
+  space.set_top(heap_->pages().end());
+
+  Block* hole = space.find(size);
+  Result<Placement> placed =
+      hole != nullptr ? Placement{space.take_front(hole, size)} : heap_->place(space, size, growth);
+
+  mark_heap_end();
+  if (!borrowed.empty()) return_unused(space, borrowed, placed.ok() ? placed->block : nullptr);
+  space.set_top(commons_.top() != nullptr ? commons_.top()->address : heap_->pages().end());
+  return placed;
+}
+
+void Pool::return_unused(Space& space, std::span<const Range> borrowed, const Block* placed) {
+  const std::vector<Range> taken = heap_ranges(placed);
+  const auto give_back = [&](Range range) {
+    range = range.whole_granules();
+    if (!range.empty()) space.move_to(commons_, space.hole_containing(range.begin), range);
+  };
+  for (Range rest : borrowed) {
+    auto piece = std::ranges::upper_bound(taken, rest.begin, {}, &Range::end);
+    for (; piece != taken.end() && piece->begin < rest.end; ++piece) {
+      give_back({std::exchange(rest.begin, piece->end), piece->begin});
+    }
+    give_back(rest);
+  }
+}
+
+void Pool::mark_heap_end() { commons_.set_top(heap_->pages().end()); }
+
+Block* Pool::place_in(Arena& arena, std::size_t size, Range segment) {
+  const std::lock_guard lock(arena.lock);
+  return arena.space->take_front(arena.space->add(segment, kClean, size <= kSmallLimit), size);
+}
+
+std::size_t Pool::sweep(const Arena* spared) {
+  const std::int64_t count = allocations();
+  std::size_t total = 0;
+  for (auto at = arenas_.begin(); at != arenas_.end();) {
+    Arena& arena = *at->second;
+    const std::size_t moved = &arena == spared ? 0 : sweep_arena(arena);
+    total += moved;
+    if (moved > 0 && !std::exchange(arena.swept, true)) arena.swept_at_count = count;
+
+    // Only the device lock's holder changes how much a space holds.
+    if (arena.space->bytes() == 0 && arena.visitors == 0 && !arena.stream.vouched) {
+      store_.put(arena);
+      at = arenas_.erase(at);
+    } else {
+      ++at;
+    }
+  }
+  return total;
+}
+
+std::size_t Pool::sweep_arena(Arena& arena) {
+  if (arena.stream.in_unannounced_capture) return 0;  // a replay of that graph writes here
+  const Epoch finished = timeline_.finished(arena.stream);
+  const std::lock_guard lock(arena.lock);
+  Space& space = *arena.space;
+  std::size_t moved = 0;
+  for (Block* hole : space.large_holes()) {
+    const Range range = space.movable_part(*hole);
+    if (range.empty() || hole->freed_in > finished) continue;
+    space.move_to(commons_, hole, range);
+    moved += range.size();
+  }
+  if (moved > 0) {
+    arena.open_to = Arena::kClosed;
+    space.shed_spare_nodes();
+  }
+  return moved;
+}
+
+Status Pool::release_pages() {
+  if (heap_ == nullptr) return {};
+  Status status = heap_->views().evict(timeline_.finished(), 0);
+  status.keep_first(heap_->release_pages(commons_));
+  mark_heap_end();
+  return status;
+}
+
+std::vector<Segment> Pool::remove_idle_segments() {
+  std::vector<Segment> segments;
+  if (heap_ != nullptr) return segments;
+  for (Block* hole : commons_.large_holes()) {
+    segments.push_back({hole->range(), hole->in_small_segment});
+    commons_.cut(hole, hole->range());
+  }
+  return segments;
+}
+
+std::vector<Range> Pool::segments() const {
+  std::vector<Range> ranges;
+  if (heap_ != nullptr) return ranges;
+  for_each_space([&](const Space& space) {
+    space.for_each_span([&](const Block* first) { ranges.push_back(space.span_containing(first->address)); });
+  });
+  return ranges;
+}
+
+bool Pool::holds_idle_memory() const {
+  bool found = false;
+  for_each_space([&](const Space& space) {
+    space.for_each_large_hole([&](const Block* hole) {
+      found = found || !space.movable_part(*hole).empty();
+      return !found;
+    });
+  });
+  return found || (heap_ != nullptr && heap_->views().has_idle_view());
+}
+
+std::size_t Pool::largest_free_block() const {
+  std::size_t largest_hole = 0;
+  std::size_t whole_pages = 0;
+  for_each_space([&](const Space& space) {
+    largest_hole = std::max(largest_hole, space.largest_hole());
+    if (heap_ == nullptr) return;
+    for (const Block* hole : space.large_holes())
+      whole_pages += heap_->pages().whole_pages(hole->range()).size();
+  });
+  return std::max(largest_hole, whole_pages);
+}
+
+std::int64_t Pool::allocations() const {
+  std::int64_t count = 0;
+  for (const auto& [key, arena] : arenas_) {
+    const std::lock_guard lock(arena->lock);
+    count += arena->tally.allocations();
+  }
+  return count;
+}
+
+bool Pool::owns(Address address) const {
+  if (heap_ != nullptr) return heap_->owns(address);
+  bool found = false;
+  for_each_space([&](const Space& space) { found = found || !space.span_containing(address).empty(); });
+  return found;
+}
+
+void Pool::validate() const {
+  std::size_t bytes = 0;
+  for_each_space([&](const Space& space) {
+    space.validate();
+    bytes += space.bytes();
+  });
+  commons_.for_each_span([](const Block* first) { DARN_CHECK(first->is_hole() && first->fills_chain()); });
+  DARN_CHECK(heap_ == nullptr || bytes == heap_->pages().bytes());
+}
+
+}  // namespace darn::core

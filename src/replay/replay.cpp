@@ -1,0 +1,98 @@
+#include "replay/replay.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+class Player {
+ public:
+  Player(Allocator& allocator, DeviceAllocator& device, const Trace& trace)
+      : allocator_(allocator), device_(device), trace_(trace), blocks_(trace.slots) {}
+
+  ~Player() {
+    free_what_is_left().ignore();
+    for (StreamHandle stream : streams_) {
+      device_.retire_stream(stream);
+      device_.device().destroy_stream(stream).ignore();
+    }
+  }
+  Player(const Player&) = delete;
+  Player& operator=(const Player&) = delete;
+
+  Status create_streams() {
+    while (streams_.size() < trace_.streams) {
+      DARN_LET(stream, device_.device().create_stream());
+      DARN_TRY(device_.timeline().vouch(streams_.emplace_back(stream), DARN_VOUCH_ALIVE));
+    }
+    return {};
+  }
+
+  Status play_pass() {
+    for (const Trace::Event& event : trace_.events) {
+      if (const Status status = play(event); !status.ok()) {
+        return {status.code(), concat("line ", event.line, ": ", status.message())};
+      }
+    }
+    return free_what_is_left();
+  }
+
+  std::size_t peak_live_bytes() const { return peak_live_; }
+
+ private:
+  Status play(const Trace::Event& event) {
+    if (event.action == Trace::Action::kStep) return device_.device().synchronize();
+    if (event.action == Trace::Action::kFree) return free(blocks_[event.slot]);
+    DARN_LET(address, allocator_.allocate(0, event.size, streams_[event.stream]));
+    blocks_[event.slot] = Range::sized(address, round_up(event.size, kAlignment));
+    live_ += blocks_[event.slot].size();
+    peak_live_ = std::max(peak_live_, live_);
+    return {};
+  }
+
+  Status free(Range& block) {
+    live_ -= block.size();
+    return allocator_.free(std::exchange(block, {}).begin);
+  }
+
+  Status free_what_is_left() {
+    for (Range& block : blocks_) DARN_TRY(free(block));
+    return {};
+  }
+
+  Allocator& allocator_;
+  DeviceAllocator& device_;
+  const Trace& trace_;
+  std::vector<StreamHandle> streams_;
+  std::vector<Range> blocks_;
+  std::size_t live_ = 0;
+  std::size_t peak_live_ = 0;
+};
+
+}  // namespace
+
+Result<ReplayReport> replay(Allocator& allocator, const Trace& trace, int passes) {
+  DARN_LET(device, allocator.device(0));
+  Player player(allocator, *device, trace);
+  DARN_TRY(player.create_streams());
+
+  ReplayReport report;
+  for (int pass = 0; pass < passes && report.out_of_memory.empty(); ++pass) {
+    const std::int64_t calls_before = device->stats().driver_calls;
+    const Clock::time_point start = Clock::now();
+    Status status = player.play_pass();
+    if (!status.ok() && status.code() != DARN_OUT_OF_MEMORY) return status;
+    report.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    report.driver_calls.push_back(device->stats().driver_calls - calls_before);
+    report.out_of_memory = status.message();
+  }
+  const darn_stats stats = device->stats();
+  report.peak_live_bytes = player.peak_live_bytes();
+  report.peak_reserved_bytes = static_cast<std::size_t>(stats.reserved_bytes.all.peak);
+  report.device_waits = stats.device_waits;
+  return report;
+}
+
+}  // namespace darn::core

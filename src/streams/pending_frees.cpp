@@ -1,0 +1,48 @@
+#include "streams/pending_frees.hpp"
+
+namespace darn::core {
+
+void PendingFrees::add(Block* block, std::span<const StreamUse> uses) {
+  open_tickets_[block] = uses.size();
+  for (const StreamUse& use : uses) {
+    const Ticket ticket = use.timeline->ticket(use.stream);
+    const auto stream = ticket.event == Event::kNone ? std::nullopt : std::optional(use.stream.key);
+    queues_[{use.timeline, stream}].entries.emplace_back(ticket, block);
+  }
+}
+
+std::vector<Block*> PendingFrees::take_finished() {
+  std::vector<Block*> finished;
+  for (auto& [key, queue] : queues_) {
+    while (!queue.entries.empty() && key.first->redeem(queue.entries.front().first)) {
+      Block* block = queue.entries.front().second;
+      queue.entries.pop_front();
+      queue.awaited_since.reset();
+      if (--open_tickets_[block] > 0) continue;
+      open_tickets_.erase(block);
+      finished.push_back(block);
+    }
+  }
+  std::erase_if(queues_, [](const auto& entry) { return entry.second.entries.empty(); });
+  return finished;
+}
+
+bool PendingFrees::worth_waiting(Clock::duration patience) {
+  const Clock::time_point now = Clock::now();
+  bool worth = false;
+  for (auto& [key, queue] : queues_) {
+    if (!queue.awaited_since) queue.awaited_since = now;
+    worth = worth || now - *queue.awaited_since < patience;
+  }
+  return worth;
+}
+
+std::vector<Timeline*> PendingFrees::timelines() const {
+  std::vector<Timeline*> timelines;
+  for (const auto& [key, queue] : queues_) {
+    if (timelines.empty() || timelines.back() != key.first) timelines.push_back(key.first);
+  }
+  return timelines;
+}
+
+}  // namespace darn::core

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "driver/driver.hpp"
+
+namespace darn::core {
+
+// Identifies a stream for good, which its handle does not: handles are reused, and one handle stands for the
+// default streams of all threads. A capturing stream does not tell its id, so it goes by handle and capture.
+struct StreamKey {
+  std::uint64_t id = 0;
+  std::uint64_t capture = 0;
+
+  friend auto operator<=>(const StreamKey&, const StreamKey&) = default;
+};
+
+struct Stream {
+  StreamKey key;
+  StreamHandle handle = StreamHandle::kDefault;  // for the driver only while the stream is vouched for
+  bool vouched = false;
+  bool in_unannounced_capture = false;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,201 @@
+#include "streams/timeline.hpp"
+
+#include <algorithm>
+
+namespace darn::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A stream that was seen capturing may since have been destroyed, so it cannot be asked again.
+constexpr Clock::duration kSuspicionLasts = 10s;
+
+}  // namespace
+
+Timeline::Timeline(Device& device, bool use_fences)
+    : device_(device), use_fences_(use_fences && device.has_fence()) {
+  vouched_[StreamHandle::kDefault] = {};
+}
+
+Timeline::~Timeline() {
+  for (const Event event : all_events_) device_.destroy_event(event).ignore();
+}
+
+Result<Stream> Timeline::identify(StreamHandle handle) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = vouched_.find(handle); known != vouched_.end()) {
+    return Stream{.key = known->second.key, .handle = handle, .vouched = true};
+  }
+  DARN_LET(info, device_.inspect(handle));
+  if (info.capture == 0) {
+    seen_capturing_.erase(handle);
+    if (info.id == 0) return Stream{.key = {}, .handle = StreamHandle::kDefault, .vouched = true};
+    return Stream{.key = {info.id, 0}, .handle = handle};
+  }
+  if (captures_ == 0) seen_capturing_[handle] = Clock::now();
+  return Stream{.key = {static_cast<std::uint64_t>(handle), info.capture},
+                .handle = handle,
+                .in_unannounced_capture = captures_ == 0};
+}
+
+Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
+  const std::lock_guard lock(mutex_);
+  if (!vouched_.contains(handle)) {
+    DARN_LET(info, device_.inspect(handle));
+    if (info.per_thread) {
+      return {DARN_INVALID_ARGUMENT,
+              "cannot vouch for the per-thread default stream: it differs on each thread"};
+    }
+    if (info.capture != 0) {
+      vouched_[handle].key = {static_cast<std::uint64_t>(handle), --vouched_while_capturing_};
+    } else if (info.id != 0) {
+      vouched_[handle].key = {info.id, 0};
+    } else {
+      handle = StreamHandle::kDefault;
+    }
+  }
+  vouched_[handle].uses_recorded = promise == DARN_VOUCH_USES_RECORDED;
+  return {};
+}
+
+void Timeline::retire(StreamHandle handle) {
+  const std::lock_guard lock(mutex_);
+  seen_capturing_.erase(handle);
+  const auto known = vouched_.find(handle);
+  if (known == vouched_.end()) return;
+  if (known->second.marker.event != Event::kNone) spare_events_.push_back(known->second.marker.event);
+  vouched_.erase(known);
+  vouched_.try_emplace(StreamHandle::kDefault);
+}
+
+Timeline::Vouched* Timeline::find_vouched(const Stream& stream) {
+  const auto known = vouched_.find(stream.handle);
+  return known != vouched_.end() && known->second.key == stream.key ? &known->second : nullptr;
+}
+
+void Timeline::begin_capture() {
+  const std::lock_guard gate(capture_gate_);
+  const std::lock_guard lock(mutex_);
+  ++captures_;
+}
+
+Status Timeline::end_capture() {
+  const std::lock_guard lock(mutex_);
+  if (captures_ == 0) return {DARN_INVALID_STATE, "no capture has been announced on this device"};
+  --captures_;
+  return {};
+}
+
+bool Timeline::may_be_capturing() {
+  const std::lock_guard lock(mutex_);
+  return capture_suspected();
+}
+
+// See Note [Captures].
+bool Timeline::capture_suspected() {
+  if (captures_ > 0) return true;
+  std::erase_if(seen_capturing_,
+                [](const auto& seen) { return Clock::now() - seen.second > kSuspicionLasts; });
+  return !seen_capturing_.empty() ||
+         std::ranges::any_of(vouched_, [&](const auto& known) { return device_.is_capturing(known.first); });
+}
+
+Event Timeline::take_event() {
+  if (spare_events_.empty()) {
+    const Result<Event> event = device_.create_event();
+    return event.ok() ? all_events_.emplace_back(*event) : Event::kNone;
+  }
+  const Event event = spare_events_.back();
+  spare_events_.pop_back();
+  return event;
+}
+
+// An event that cannot be recorded or queried counts as unfinished. That is always safe, and the device-wide
+// wait of recovery reports a lasting fault.
+void Timeline::poll(Marker& marker) {
+  if (!marker.in_flight()) return;
+  if (const Result<bool> done = device_.finished(marker.event); done.ok() && *done)
+    marker.finished = marker.recorded;
+}
+
+// The epoch closes first: a free that saw the old one came, with all its work, before the event.
+template <typename Record>
+void Timeline::close_epoch(Marker& marker, Record record) {
+  if (marker.event == Event::kNone) marker.event = take_event();
+  if (marker.event == Event::kNone) return;
+  const Epoch closed = now_.fetch_add(1, std::memory_order_acq_rel);
+  if (record(marker.event).ok()) marker.recorded = closed;
+  poll(marker);
+}
+
+Epoch Timeline::advance_fence(Epoch wanted) {
+  poll(fence_);
+  if (fence_.finished < wanted && !fence_.in_flight() && use_fences_ && !capture_suspected()) {
+    close_epoch(fence_, [&](Event event) { return device_.record_fence(event); });
+  }
+  return fence_.finished;
+}
+
+Epoch Timeline::finished(Epoch wanted) {
+  const std::lock_guard lock(mutex_);
+  return advance_fence(wanted);
+}
+
+Epoch Timeline::finished(const Stream& owner, Epoch wanted) {
+  const std::lock_guard lock(mutex_);
+  Vouched* vouched = find_vouched(owner);
+  if (vouched == nullptr || !vouched->uses_recorded) return advance_fence(wanted);
+
+  Marker& marker = vouched->marker;
+  poll(marker);
+  const Epoch by_fence = advance_fence(kClean);
+  if (std::max(marker.finished, by_fence) < wanted && !marker.in_flight() && captures_ == 0 &&
+      !device_.is_capturing(owner.handle)) {
+    close_epoch(marker, [&](Event event) { return device_.record(event, owner.handle); });
+  }
+  return std::max(marker.finished, by_fence);
+}
+
+bool Timeline::can_advance(const Stream& owner) {
+  const std::lock_guard lock(mutex_);
+  const Vouched* vouched = find_vouched(owner);
+  if (vouched != nullptr && vouched->uses_recorded) return vouched->marker.in_flight();
+  return fence_.in_flight();
+}
+
+Result<bool> Timeline::synchronize() {
+  const std::lock_guard gate(capture_gate_);
+  if (may_be_capturing()) return false;
+  const Epoch closed = now_.fetch_add(1, std::memory_order_acq_rel);
+  DARN_TRY(device_.synchronize());
+  const std::lock_guard lock(mutex_);
+  fence_.finished = std::max(fence_.finished, closed);
+  return true;
+}
+
+// A stream that nobody vouches for may be gone by now, and a capturing one must not be recorded on.
+Ticket Timeline::ticket(const Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  Ticket ticket{.timeline = this, .epoch = now()};
+  if (find_vouched(stream) == nullptr || device_.is_capturing(stream.handle)) return ticket;
+  const Event event = take_event();
+  if (event == Event::kNone) return ticket;
+  if (device_.record(event, stream.handle).ok()) {
+    ticket.event = event;
+  } else {
+    spare_events_.push_back(event);
+  }
+  return ticket;
+}
+
+bool Timeline::redeem(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  if (ticket.event == Event::kNone) return advance_fence(ticket.epoch) >= ticket.epoch;
+  if (fence_.finished < ticket.epoch) {
+    if (const Result<bool> done = device_.finished(ticket.event); !done.ok() || !*done) return false;
+  }
+  spare_events_.push_back(ticket.event);
+  return true;
+}
+
+}  // namespace darn::core

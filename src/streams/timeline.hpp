@@ -1,0 +1,114 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "base/lock.hpp"
+#include "base/result.hpp"
+#include "driver/driver.hpp"
+#include "streams/stream.hpp"
+
+namespace darn::core {
+
+class Timeline;
+
+// A point in one stream's work: an event on that stream, or else the next fence.
+struct Ticket {
+  Timeline* timeline = nullptr;
+  Event event = Event::kNone;
+  Epoch epoch = kClean;
+};
+
+// Note [Hand-over needs a fence]
+//
+// A program may use a block on a second stream, free it, and make the first stream wait only before it next
+// allocates. Per-stream pools hide that race, so a drop-in must too. Memory therefore changes streams only
+// behind a fence: an event that covers all work on the device. A free only notes the current epoch; recording
+// a fence closes the epoch. An event on the owner alone is enough only where the caller vouches that every
+// other use is recorded.
+
+// Note [Captures]
+//
+// A fence or a device-wide wait destroys every capture in progress on the device. So there is none while a
+// capture is announced, and an announcement waits for one that is under way. For captures that nobody
+// announced, darn asks the driver about each blocking stream and each vouched one, and remembers any other
+// that it has seen capturing. A capture on a non-blocking stream that has not shown itself can still be
+// destroyed; it then fails with the driver's error, and no memory is at risk.
+
+// What is known of the progress of one device's work, and of its streams. Thread-safe; it takes no other
+// lock, so any device's allocator may call it.
+class Timeline {
+ public:
+  Timeline(Device& device, bool use_fences);
+  ~Timeline();
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
+  Epoch now() const { return now_.load(std::memory_order_acquire); }
+
+  // `handle` must be alive.
+  Result<Stream> identify(StreamHandle handle);
+  Status vouch(StreamHandle handle, darn_vouch promise);
+  void retire(StreamHandle handle);
+
+  void begin_capture();
+  Status end_capture();
+  bool may_be_capturing();
+
+  // The latest epoch whose frees are safe for everyone. If that is before `wanted`, these also start the
+  // fence or event that will get there, where one may be recorded.
+  Epoch finished(Epoch wanted = kClean);
+  Epoch finished(const Stream& owner, Epoch wanted = kClean);
+
+  // Whether waiting for finished() to advance can help.
+  bool can_advance(const Stream& owner);
+
+  // Waits for the whole device; false if a capture forbids it. Call with no lock held.
+  Result<bool> synchronize();
+
+  Ticket ticket(const Stream& stream);
+  bool redeem(const Ticket& ticket);  // true once only
+
+ private:
+  // One event at a time, and the epochs that it closed.
+  struct Marker {
+    Event event = Event::kNone;
+    Epoch recorded = kClean;
+    Epoch finished = kClean;
+
+    bool in_flight() const { return recorded > finished; }
+  };
+
+  struct Vouched {
+    StreamKey key;
+    bool uses_recorded = false;
+    Marker marker;
+  };
+
+  Vouched* find_vouched(const Stream& stream);
+  bool capture_suspected();
+  Epoch advance_fence(Epoch wanted);
+  void poll(Marker& marker);
+  template <typename Record>
+  void close_epoch(Marker& marker, Record record);
+  Event take_event();
+
+  Device& device_;
+  const bool use_fences_;
+  alignas(64) std::atomic<Epoch> now_{kClean + 1};
+
+  alignas(64) std::mutex capture_gate_;  // held through a device-wide wait; taken before mutex_
+  std::mutex mutex_;
+  Marker fence_;
+  int captures_ = 0;
+  std::uint64_t vouched_while_capturing_ = 0;
+  std::unordered_map<StreamHandle, Vouched> vouched_;
+  std::unordered_map<StreamHandle, Clock::time_point> seen_capturing_;
+  std::vector<Event> spare_events_;
+  std::vector<Event> all_events_;
+};
+
+}  // namespace darn::core

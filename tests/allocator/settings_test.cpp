@@ -1,0 +1,40 @@
+#include "support/rig.hpp"
+
+namespace darn::testing {
+namespace {
+
+TEST(Settings, AreReadAsPeopleTypeThem) {
+  const Settings settings =
+      must(parse_settings(" Strategy = SEGMENTS ,limit: 80 %,hand_over:0,pending_budget=1.5 gb, ", {}));
+  EXPECT_EQ(settings.strategy, DARN_STRATEGY_SEGMENTS);
+  EXPECT_EQ(settings.limit.of(1000), 800U);
+  EXPECT_FALSE(settings.hand_over);
+  EXPECT_EQ(settings.pending_budget, 1536 * kMiB);
+}
+
+TEST(Settings, EveryUnitIsAPowerOf1024) {
+  for (const char* text : {"2G", "2gb", "2Gi", "2 GiB", "2048M", "2097152k", "2147483648", "2147483648B"}) {
+    EXPECT_EQ(must(parse_amount(text)).bytes, 2 * kGiB) << text;
+  }
+}
+
+TEST(Settings, AMistakeIsNamedWithTheNearestRightWord) {
+  for (const auto& [text, message] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"limt:1G", "did you mean 'limit'?"},
+           {"strategy:segmnts", "did you mean 'segments'?"},
+           {"strategy:cnmem", "'cnmem' is not one of stitch, segments"},
+           {"hand_over", "'hand_over': it has no value"},
+           {"limit:-1G", "'-1G' is not a size"},
+           {"limit:nan", "'nan' is not a size"},
+           {"limit:5X", "'5X' is not a size"},
+           {"limit:0.8", "add a unit"},
+           {"limit:120%", "more than 100%"},
+           {"limit:1e30G", "larger than any device"},
+           {"pending_budget:5%", "not a percentage"},
+       }) {
+    EXPECT_THAT(parse_settings(text, {}).message(), HasSubstr(message));
+  }
+}
+
+}  // namespace
+}  // namespace darn::testing

@@ -1,0 +1,101 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstddef>
+#include <cstring>
+#include <thread>
+
+#include "darn/darn.hpp"
+
+extern "C" darn_status round_trip_from_c(size_t size, size_t* block_size);
+
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+const darn_status kConfigured = darn_configure("backend:host");
+const darn::Device kDevice(0);
+
+TEST(Api, WorksFromC) {
+  ASSERT_EQ(kConfigured, DARN_OK);
+  size_t block_size = 0;
+  EXPECT_EQ(round_trip_from_c(1000, &block_size), DARN_OK);
+  EXPECT_EQ(block_size, 1024U);
+}
+
+TEST(Api, AllocatesUsableMemoryAndTrimsIt) {
+  void* block = kDevice.allocate(5 << 20);
+  std::memset(block, 1, 5 << 20);
+  EXPECT_EQ(kDevice.stats().live_bytes.all.current, 5 << 20);
+  EXPECT_STREQ(kDevice.info().backend, "host");
+  darn::free(block);
+  kDevice.trim();
+  EXPECT_EQ(kDevice.stats().reserved_bytes.all.current, 0);
+}
+
+TEST(Api, OutOfMemoryHasItsOwnType) {
+  kDevice.set_limit(4 << 20);
+  EXPECT_THAT([] { return kDevice.allocate(1 << 30); },
+              ThrowsMessage<darn::OutOfMemory>(HasSubstr("4.00 MiB allowed")));
+  kDevice.set_limit(SIZE_MAX);
+  EXPECT_EQ(kDevice.info().limit_bytes, kDevice.info().total_bytes);
+}
+
+TEST(Api, BadArgumentsAreNamed) {
+  const auto refused = [](const char* cause) { return ThrowsMessage<darn::Error>(HasSubstr(cause)); };
+  int local = 0;
+  EXPECT_THAT([&] { darn::free(&local); }, refused("is foreign"));
+  EXPECT_THAT([] { return darn::Device(7).allocate(1); }, refused("no device 7"));
+  EXPECT_THAT([] { return darn::Device(7).stats(); }, refused("no device 7"));
+  EXPECT_THAT([] { kDevice.set_limit_fraction(1.5); }, refused("not between 0 and 1"));
+  EXPECT_THAT([] { kDevice.set_limit_fraction(NAN); }, refused("not between 0 and 1"));
+  EXPECT_THAT([] { kDevice.vouch_stream(nullptr, darn_vouch{}); }, refused("not a darn_vouch"));
+  EXPECT_THAT([] { darn::configure("limit:1G"); }, refused("before the first call"));
+  EXPECT_EQ(darn_allocate(0, 1, nullptr, nullptr), DARN_INVALID_ARGUMENT);
+  EXPECT_THAT(darn_last_error(), HasSubstr("`block` is null"));
+  EXPECT_EQ(darn_get_stats(0, nullptr), DARN_INVALID_ARGUMENT);
+}
+
+TEST(Api, EachThreadHasItsOwnLastError) {
+  EXPECT_EQ(darn_trim(5), DARN_INVALID_ARGUMENT);
+  std::thread([] { EXPECT_EQ(darn_trim(6), DARN_INVALID_ARGUMENT); }).join();
+  EXPECT_THAT(darn_last_error(), HasSubstr("no device 5"));
+}
+
+TEST(Api, StructsOfOlderAndNewerCallersAreFilledToTheirSize) {
+  struct {
+    darn_stats stats;
+    int64_t newer;
+  } caller{};
+  caller.stats.struct_size = offsetof(darn_stats, live_bytes);
+  caller.stats.live_bytes.all.current = caller.newer = -1;
+  EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_OK);
+  EXPECT_EQ(caller.stats.live_bytes.all.current, -1);
+
+  caller.stats.struct_size = sizeof caller;
+  EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_OK);
+  EXPECT_EQ(caller.newer, 0);
+
+  caller.stats.struct_size = 0;
+  EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_INVALID_ARGUMENT);
+}
+
+TEST(Api, AForkedChildMayDropInheritedBlocksButNotAllocate) {
+  void* block = kDevice.allocate(100);
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool dropped = darn_free(block) == DARN_OK;
+    const bool refused = darn_allocate(0, 1, nullptr, &block) == DARN_INVALID_STATE;
+    _exit(dropped && refused && std::strstr(darn_last_error(), "forked") != nullptr ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  darn::free(block);
+}
+
+}  // namespace

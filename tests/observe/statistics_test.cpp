@@ -1,0 +1,116 @@
+#include "support/rig.hpp"
+
+namespace darn::testing {
+namespace {
+
+using ::testing::FieldsAre;
+
+constexpr auto kOneMiB = static_cast<std::int64_t>(kMiB);
+
+TEST(Statistics, CountSmallAndLargeBlocksApart) {
+  Rig rig;
+  rig.free(rig.allocate(kMiB + 1));
+  rig.allocate(kMiB);
+  rig.allocate(100);
+  const darn_stats stats = rig.stats();
+  EXPECT_THAT(stats.live_blocks.all, FieldsAre(2, 2, 3, 1));
+  EXPECT_THAT(stats.live_bytes.small, FieldsAre(kOneMiB + 512, kOneMiB + 512, kOneMiB + 512, 0));
+  EXPECT_THAT(stats.live_bytes.large, FieldsAre(0, kOneMiB + 512, kOneMiB + 512, kOneMiB + 512));
+  EXPECT_THAT(stats.requested_bytes.all,
+              FieldsAre(kOneMiB + 100, kOneMiB + 100, 2 * kOneMiB + 101, kOneMiB + 1));
+  EXPECT_EQ(stats.reserved_bytes.small.current, kOneMiB + 512);
+  EXPECT_EQ(stats.reserved_bytes.small.current + stats.reserved_bytes.large.current, 2 * kOneMiB);
+}
+
+TEST(Statistics, ThePeakIsOfTheSumOverStreamsNotTheSumOfTheirPeaks) {
+  Rig rig;
+  const StreamHandle side = rig.vouched_stream();
+  rig.free(rig.allocate(3 * kKiB));
+  rig.free(rig.allocate(2 * kKiB, side));
+  EXPECT_EQ(rig.stats().live_bytes.all.peak, 3 * 1024);
+  const Range held = rig.allocate(2 * kKiB);
+  rig.free(rig.allocate(2 * kKiB, side));
+  rig.free(held);
+  EXPECT_EQ(rig.stats().live_bytes.all.peak, 4 * 1024);
+}
+
+TEST(Statistics, PeaksAndTotalsResetSeparately) {
+  Rig rig;
+  const Range kept = rig.allocate(kKiB);
+  rig.free(rig.allocate(4 * kKiB));
+  rig.device().reset_peaks();
+  EXPECT_THAT(rig.stats().live_bytes.all, FieldsAre(1024, 1024, 5120, 4096));
+  rig.device().reset_totals();
+  EXPECT_THAT(rig.stats().live_bytes.all, FieldsAre(1024, 1024, 0, 0));
+  rig.free(kept);
+  EXPECT_THAT(rig.stats().live_bytes.all, FieldsAre(0, 1024, 0, 1024));
+  EXPECT_THAT(rig.stats().reserved_bytes.all, FieldsAre(2 * kOneMiB, 2 * kOneMiB, 0, 0));
+}
+
+TEST(Statistics, DevicesAreCountedApart) {
+  Rig rig;
+  rig.allocate(kKiB);
+  const Address other = must(rig->allocate(1, 8 * kMiB, kMain));
+  EXPECT_EQ(rig.reserved(), 2 * kMiB);
+  EXPECT_EQ(rig.device(1).stats().live_bytes.all.current, 8 * kOneMiB);
+  EXPECT_EQ(must(rig->find_block(other)).device, 1);
+}
+
+TEST(Statistics, SplitHolesAreThoseOfPartlyUsedSegments) {
+  Rig rig(impatient(), {.virtual_memory = false});
+  const Range first = rig.allocate(4 * kMiB);
+  const Range second = rig.allocate(4 * kMiB);
+  rig.free(first);
+  EXPECT_EQ(rig.stats().segments.large.current, 1);
+  EXPECT_EQ(rig.stats().split_holes.all.current, 2);
+  EXPECT_EQ(rig.stats().split_hole_bytes.large.current, 16 * kOneMiB);
+  rig.free(second);
+  EXPECT_EQ(rig.stats().split_holes.all.current, 0);
+  EXPECT_EQ(rig.stats().split_holes.all.peak, 2);
+}
+
+TEST(Statistics, DriverCallsAgreeWithTheDriversOwnCount) {
+  Rig rig;
+  const auto counted = [&] {
+    std::size_t sum = 0;
+    for (const char* name : {"create_page", "map", "unmap", "release_page"}) sum += rig.gpu.calls(name);
+    return static_cast<std::int64_t>(sum);
+  };
+  must(rig.device().info());
+  const std::int64_t probing = counted();
+  rig.make_holes(3, 10 * kMiB);
+  rig.free(rig.allocate(40 * kMiB));
+  must(rig.device().trim());
+  EXPECT_EQ(rig.stats().driver_calls, counted() - probing);
+}
+
+TEST(Queries, AnInteriorPointerLeadsToItsBlock) {
+  Rig rig;
+  rig.make_holes(2, 10 * kMiB);
+  const Range block = rig.allocate(20 * kMiB - 1);
+  const darn_block_info info = must(rig->find_block(block.begin + 15 * kMiB));
+  EXPECT_EQ(to_address(info.address), block.begin);
+  EXPECT_EQ(info.size, 20 * kMiB);
+  EXPECT_EQ(info.requested_size, 20 * kMiB - 1);
+  EXPECT_TRUE(info.stitched);
+}
+
+TEST(Queries, TheBaseOfABlockInASegmentIsThatSegment) {
+  Rig rig(impatient(), {.virtual_memory = false});
+  const Range first = rig.allocate(kKiB);
+  const darn_block_info info = must(rig->find_block(rig.allocate(kKiB).begin));
+  EXPECT_EQ(to_address(info.base), first.begin);
+  EXPECT_EQ(info.base_size, 2 * kMiB);
+}
+
+TEST(Queries, TheLargestFreeBlockCanBeHadWithoutGrowing) {
+  Rig rig;
+  rig.make_holes(3, 10 * kMiB);
+  const std::size_t reserved = rig.reserved();
+  EXPECT_EQ(must(rig.device().info()).largest_free_block, 30 * kMiB);
+  rig.allocate(30 * kMiB);
+  EXPECT_EQ(rig.reserved(), reserved);
+}
+
+}  // namespace
+}  // namespace darn::testing

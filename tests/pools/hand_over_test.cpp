@@ -1,0 +1,137 @@
+#include "support/rig.hpp"
+
+namespace darn::testing {
+namespace {
+
+constexpr std::size_t kBig = 256 * kMiB;
+
+TEST(HandOver, FreshStreamsShareOneWorkingSet) {
+  Rig rig;
+  for (int round = 0; round < 8; ++round) {
+    const StreamHandle stream = round % 2 == 0 ? rig.vouched_stream() : rig.gpu.create_stream();
+    const Range first = rig.allocate_busy(kBig, stream);
+    rig.free(rig.allocate_busy(kBig, stream));
+    rig.free(first);
+    rig.gpu.finish_all();
+  }
+  EXPECT_EQ(rig.reserved(), 2 * kBig);
+  EXPECT_EQ(rig.stats().device_waits, 0);
+}
+
+TEST(HandOver, GrowsWhileTheOwnerIsBusy) {
+  Rig rig;
+  rig.free(rig.allocate_busy(kBig));
+  rig.allocate(kBig, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), 2 * kBig);
+}
+
+TEST(HandOver, GrowsWhileAStreamThatNeverAllocatesIsBusy) {
+  Rig rig;
+  const Range block = rig.allocate(kBig);
+  rig.gpu.launch(rig.gpu.create_stream(), block);
+  rig.free(block);
+  rig.allocate(kBig, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), 2 * kBig);
+}
+
+TEST(HandOver, WaitsForAFenceThatFinishesSoon) {
+  Rig rig(Settings{});
+  rig.free(rig.allocate_busy(kBig));
+  int queries = 0;
+  rig.gpu.on_query = [&] {
+    if (++queries == 4) rig.gpu.finish_all();
+  };
+  rig.allocate(kBig, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), kBig);
+}
+
+TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
+  Rig rig;
+  const StreamHandle taker = rig.vouched_stream();
+  rig.free(rig.allocate_busy(kBig));
+  rig.allocate_busy(kKiB, taker);
+  rig.gpu.finish(kMain);
+  rig.allocate(kBig, taker);
+  EXPECT_EQ(rig.reserved(), kBig + kGranule);
+}
+
+TEST(HandOver, MemoryFreedAfterTheFenceStaysWithItsOwner) {
+  Rig rig;
+  const StreamHandle taker = rig.vouched_stream();
+  rig.free(rig.allocate_busy(kBig));
+  rig.allocate(kKiB, taker);  // starts a fence
+  rig.gpu.finish_all();
+  rig.free(rig.allocate_busy(kBig));
+  rig.allocate(kBig, taker);
+  EXPECT_EQ(rig.reserved(), 2 * kBig + kGranule);
+}
+
+TEST(HandOver, AnOwnerThatRecordsEveryUseLendsWhileTheDeviceIsBusy) {
+  Rig rig;
+  rig.allocate_busy(kGranule);
+  const StreamHandle owner = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
+  rig.free(rig.allocate_busy(kBig, owner));
+  rig.gpu.finish(owner);
+  rig.allocate(kBig, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), kBig + kGranule);
+}
+
+TEST(HandOver, WhenOffOrUnsupportedHappensOnlyInRecovery) {
+  for (const bool by_setting : {true, false}) {
+    Settings settings = impatient();
+    settings.hand_over = !by_setting;
+    Rig rig(settings, {.capacity = 2 * kBig, .fence = by_setting});
+    for (std::size_t round = 1; round <= 3; ++round) {
+      rig.free(rig.allocate(kBig, rig.vouched_stream()));
+      EXPECT_EQ(rig.reserved(), std::min<std::size_t>(round, 2) * kBig);
+    }
+    EXPECT_EQ(rig.gpu.calls("record_fence"), 0U);
+    EXPECT_EQ(rig.stats().device_waits, 1);
+  }
+}
+
+TEST(HandOver, AReusedHandleIsANewStream) {
+  Rig rig;
+  const StreamHandle first = rig.gpu.create_stream();
+  const Range block = rig.allocate_busy(kBig, first);
+  rig.free(block);
+  rig.gpu.destroy_stream(first);
+  ASSERT_EQ(rig.gpu.create_stream(), first);
+  EXPECT_FALSE(rig.allocate(kBig, first).overlaps(block));
+}
+
+TEST(HandOver, ARetiredHandleIsANewStream) {
+  Rig rig;
+  const StreamHandle first = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
+  const Range block = rig.allocate_busy(kBig, first);
+  rig.free(block);
+  rig.device().retire_stream(first);
+  rig.gpu.destroy_stream(first);
+  rig.allocate(kKiB);  // would record on the dead stream
+  ASSERT_EQ(rig.vouched_stream(), first);
+  EXPECT_FALSE(rig.allocate(kBig, first).overlaps(block));
+}
+
+TEST(HandOver, ThousandsOfShortLivedStreamsHoldLittle) {
+  Rig rig;
+  for (int i = 0; i < 2000; ++i) {
+    const StreamHandle stream = rig.gpu.create_stream();
+    rig.free(rig.allocate(kKiB, stream));
+    rig.gpu.destroy_stream(stream);
+  }
+  EXPECT_EQ(rig.reserved(), kGranule);
+}
+
+TEST(HandOver, StreamsThatRunSideBySideStopTakingFromEachOther) {
+  Rig rig;
+  const std::array streams{rig.vouched_stream(), rig.vouched_stream()};
+  std::size_t calls = 0;
+  for (int round = 0; round < 20; ++round) {
+    calls = rig.gpu.calls();
+    for (const StreamHandle stream : streams) rig.free(rig.allocate_busy(kBig, stream));
+  }
+  EXPECT_EQ(rig.gpu.calls(), calls);
+}
+
+}  // namespace
+}  // namespace darn::testing

@@ -1,0 +1,115 @@
+#include "support/rig.hpp"
+
+namespace darn::testing {
+namespace {
+
+constexpr std::size_t kBig = 256 * kMiB;
+
+// Each of these would take a fence or wait for the device, were no capture in progress.
+void provoke(Rig& rig) {
+  rig.free(rig.allocate(kBig));
+  rig.free(rig.allocate(kBig, rig.vouched_stream()));
+  must(rig.device().trim());
+  EXPECT_EQ(rig->allocate(0, 4 * kGiB, kMain).code(), DARN_OUT_OF_MEMORY);
+}
+
+TEST(Capture, SurvivesWhenAnnounced) {
+  for (const bool virtual_memory : {true, false}) {
+    Rig rig(impatient(), {.virtual_memory = virtual_memory});
+    const StreamHandle hidden = rig.gpu.create_stream();
+    rig.device().timeline().begin_capture();
+    rig.gpu.begin_capture(hidden);
+    provoke(rig);
+    EXPECT_TRUE(rig.gpu.end_capture(hidden));
+    must(rig.device().timeline().end_capture());
+    must(rig.device().trim());
+    EXPECT_EQ(rig.reserved(), 0U);
+  }
+}
+
+TEST(Capture, SurvivesUnannouncedOnAVouchedStream) {
+  Rig rig;
+  const StreamHandle stream = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
+  rig.free(rig.allocate(kBig, stream));
+  rig.gpu.begin_capture(stream);
+  provoke(rig);
+  EXPECT_TRUE(rig.gpu.end_capture(stream));
+}
+
+TEST(Capture, SurvivesUnannouncedOnceItHasAllocated) {
+  Rig rig;
+  const StreamHandle stream = rig.gpu.create_stream();
+  rig.gpu.begin_capture(stream);
+  rig.allocate(kKiB, stream);
+  provoke(rig);
+  EXPECT_TRUE(rig.gpu.end_capture(stream));
+}
+
+TEST(Capture, AHiddenOneThatAFenceDestroysCostsNoSafety) {
+  Rig rig;
+  const StreamHandle hidden = rig.gpu.create_stream();
+  rig.free(rig.allocate_busy(kBig));
+  rig.gpu.begin_capture(hidden);
+  rig.allocate(kBig, rig.vouched_stream());
+  EXPECT_FALSE(rig.gpu.end_capture(hidden));
+  EXPECT_THAT(rig.gpu.take_complaints(), ::testing::Each("a fence invalidated a capture"));
+  EXPECT_EQ(rig.reserved(), 2 * kBig);
+}
+
+TEST(Capture, MemoryOfAnUnannouncedOneStaysUntilTheStreamIsRetired) {
+  Rig rig;
+  const StreamHandle stream = rig.gpu.create_stream();
+  rig.gpu.begin_capture(stream);
+  const Range temporary = rig.allocate(kBig, stream);
+  rig.free(temporary);
+  rig.gpu.end_capture(stream);
+
+  const Range later = rig.allocate(kBig, stream);
+  EXPECT_FALSE(later.overlaps(temporary));
+  rig.free(later);
+  must(rig.device().trim());
+  EXPECT_EQ(rig.reserved(), kBig);
+
+  rig.gpu.launch(stream, temporary);  // a replay
+  rig.device().retire_stream(stream);
+  rig.free(rig.allocate(kBig));
+  must(rig.device().trim());
+  EXPECT_EQ(rig.reserved(), 0U);
+}
+
+TEST(Capture, AViewOfAnUnannouncedOneStaysMapped) {
+  Rig rig;
+  const StreamHandle stream = rig.gpu.create_stream();
+  rig.gpu.begin_capture(stream);
+  const Range hole = rig.allocate(kBig, stream);
+  rig.allocate(kGranule, stream);
+  rig.free(hole);
+  const Range stitched = rig.allocate(2 * kBig, stream);
+  rig.free(stitched);
+  rig.gpu.end_capture(stream);
+
+  rig.free(rig.allocate(kKiB, stream));
+  must(rig.device().trim());
+  EXPECT_EQ(rig.gpu.physical(stitched).size(), 2U);
+}
+
+TEST(Capture, ARecordedUseOnACapturingStreamRecordsNoEventThere) {
+  Rig rig;
+  const StreamHandle side = rig.vouched_stream();
+  const Range block = rig.allocate(kBig);
+  rig.use_on(side, block);
+  rig.gpu.begin_capture(side);
+  rig.free(block);
+  EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+  EXPECT_TRUE(rig.gpu.end_capture(side));
+  rig.gpu.finish_all();
+  EXPECT_EQ(rig.allocate(kBig), block);
+}
+
+TEST(Capture, EndingOneThatNeverBeganIsAnError) {
+  Rig rig;
+  EXPECT_EQ(rig.device().timeline().end_capture().code(), DARN_INVALID_STATE);
+}
+
+}  // namespace
+}  // namespace darn::testing

@@ -1,0 +1,226 @@
+// The driver's side of a FakeGpu.
+
+#include <algorithm>
+
+#include "support/fake_gpu.hpp"
+
+namespace darn::testing {
+
+#define FAKE_CALL                          \
+  const std::lock_guard lock(gpu_.mutex_); \
+  DARN_TRY(gpu_.enter(__func__))
+
+class FakeDevice final : public Device {
+ public:
+  explicit FakeDevice(FakeGpu& gpu) : gpu_(gpu) {}
+
+  Result<MemoryInfo> memory_info() override {
+    FAKE_CALL;
+    return MemoryInfo{gpu_.options_.capacity - gpu_.in_use_, gpu_.options_.capacity};
+  }
+
+  Result<PageFlags> page_support() override {
+    FAKE_CALL;
+    if (!gpu_.options_.virtual_memory) return Status(DARN_UNAVAILABLE, "the fake device maps no pages");
+    return PageFlags{.exportable = true, .rdma = true};
+  }
+
+  Result<Address> reserve_addresses(std::size_t size) override {
+    FAKE_CALL;
+    if (size == 0 || size % kGranule != 0)
+      return misuse("reserved a size that is no multiple of the granularity");
+    return gpu_.reservations_.insert(Range::sized(gpu_.take_addresses(size), size)).first->begin;
+  }
+
+  Status release_addresses(Range range) override {
+    FAKE_CALL;
+    if (is_mapped(range)) return misuse("released addresses that are still mapped");
+    if (gpu_.reservations_.erase(range) == 0) return misuse("released addresses that were not reserved");
+    return {};
+  }
+
+  Result<PageHandle> create_page(std::size_t size, PageFlags flags) override {
+    FAKE_CALL;
+    if (size == 0 || size % kGranule != 0)
+      return misuse("created a page that is no multiple of the granularity");
+    DARN_LET(bytes, gpu_.take_memory(size));
+    gpu_.pages_[PageHandle{bytes.begin}] = {.bytes = bytes, .rdma = flags.rdma};
+    return PageHandle{bytes.begin};
+  }
+
+  Status release_page(PageHandle page) override {
+    FAKE_CALL;
+    const auto found = gpu_.pages_.find(page);
+    if (found == gpu_.pages_.end()) return misuse("released an unknown page");
+    if (found->second.mappings > 0) return misuse("released a page that is still mapped");
+    gpu_.in_use_ -= found->second.bytes.size();
+    gpu_.pages_.erase(found);
+    return {};
+  }
+
+  Status map(Range range, PageHandle page) override {
+    FAKE_CALL;
+    const auto found = gpu_.pages_.find(page);
+    if (found == gpu_.pages_.end() || found->second.bytes.size() != range.size()) {
+      return misuse("mapped an unknown page, or part of one");
+    }
+    if (range.begin % kGranule != 0 || is_mapped(range) ||
+        std::ranges::none_of(gpu_.reservations_, [&](Range reserved) { return reserved.contains(range); })) {
+      return misuse("mapped at addresses that are misaligned, taken or not reserved");
+    }
+    ++found->second.mappings;
+    gpu_.mappings_[range.begin] = {.addresses = range, .bytes = found->second.bytes, .page = page};
+    return {};
+  }
+
+  Status grant_access(Range range) override {
+    FAKE_CALL;
+    for (Address at = range.begin; at < range.end;) {
+      const auto found = gpu_.mappings_.find(at);
+      if (found == gpu_.mappings_.end() || !found->second.page)
+        return misuse("granted access to no whole mapping");
+      if (gpu_.options_.refuses_rdma_access && gpu_.pages_.at(*found->second.page).rdma) {
+        return {DARN_DRIVER_ERROR, "access to such a page is refused"};
+      }
+      found->second.accessible = true;
+      at = found->second.addresses.end;
+    }
+    return {};
+  }
+
+  Status unmap(Range range) override {
+    FAKE_CALL;
+    const auto found = gpu_.mappings_.find(range.begin);
+    if (found == gpu_.mappings_.end() || found->second.addresses != range || !found->second.page) {
+      return misuse("unmapped something other than one whole mapping of a page");
+    }
+    if (std::ranges::any_of(gpu_.unfinished_,
+                            [&](const auto& work) { return work.addresses.overlaps(range); })) {
+      gpu_.complain("memory was unmapped under unfinished work");
+    }
+    --gpu_.pages_.at(*found->second.page).mappings;
+    gpu_.mappings_.erase(found);
+    return {};
+  }
+
+  Result<Address> allocate_segment(std::size_t size) override {
+    FAKE_CALL;
+    DARN_LET(bytes, gpu_.take_memory(size));
+    const Range range = Range::sized(gpu_.take_addresses(size), size);
+    gpu_.mappings_[range.begin] = {.addresses = range, .bytes = bytes, .accessible = true};
+    return range.begin;
+  }
+
+  Status free_segment(Range segment) override {
+    FAKE_CALL;
+    const auto found = gpu_.mappings_.find(segment.begin);
+    if (found == gpu_.mappings_.end() || found->second.addresses != segment || found->second.page) {
+      return misuse("freed something other than a segment");
+    }
+    gpu_.invalidate_captures("freeing a segment");
+    gpu_.complete(gpu_.issued_);
+    gpu_.in_use_ -= segment.size();
+    gpu_.mappings_.erase(found);
+    return {};
+  }
+
+  Result<StreamHandle> create_stream() override { return gpu_.create_stream(); }
+  Status destroy_stream(StreamHandle stream) override {
+    gpu_.destroy_stream(stream);
+    return {};
+  }
+
+  Result<StreamInfo> inspect(StreamHandle stream) override {
+    FAKE_CALL;
+    const FakeGpu::StreamState& state = gpu_.stream_state(stream);
+    return state.capture != 0 ? StreamInfo{.capture = state.capture} : StreamInfo{.id = state.id};
+  }
+
+  // Every stream but the default one is non-blocking, which hides its capture best.
+  bool is_capturing(StreamHandle stream) override {
+    const std::lock_guard lock(gpu_.mutex_);
+    ++gpu_.calls_[__func__];
+    return gpu_.stream_state(stream).capture != 0;
+  }
+
+  Result<Event> create_event() override {
+    FAKE_CALL;
+    return gpu_.events_.try_emplace(Event{gpu_.next_id_++}).first->first;
+  }
+
+  Status destroy_event(Event event) override {
+    FAKE_CALL;
+    return gpu_.events_.erase(event) == 1 ? Status() : misuse("destroyed an unknown event");
+  }
+
+  Status record(Event event, StreamHandle stream) override {
+    FAKE_CALL;
+    const FakeGpu::StreamState& state = gpu_.stream_state(stream);
+    if (state.capture != 0) return misuse("recorded an event on a capturing stream");
+    gpu_.events_.at(event) = state.known;
+    return {};
+  }
+
+  Result<bool> finished(Event event) override {
+    if (gpu_.on_query) gpu_.on_query();
+    FAKE_CALL;
+    return gpu_.is_done(gpu_.events_.at(event));
+  }
+
+  bool has_fence() const override { return gpu_.options_.fence; }
+
+  Status record_fence(Event event) override {
+    FAKE_CALL;
+    if (!has_fence()) return misuse("recorded a fence, which this driver lacks");
+    if (gpu_.invalidate_captures("a fence")) return {DARN_DRIVER_ERROR, "not permitted while capturing"};
+    gpu_.events_.at(event) = gpu_.options_.fences_lie ? FakeGpu::Clock{} : gpu_.issued_;
+    return {};
+  }
+
+  Status synchronize() override {
+    FAKE_CALL;
+    if (gpu_.invalidate_captures("a device-wide wait"))
+      return {DARN_DRIVER_ERROR, "not permitted while capturing"};
+    gpu_.complete(gpu_.issued_);
+    return {};
+  }
+
+ private:
+  Status misuse(const char* what) {
+    gpu_.complain(what);
+    return {DARN_DRIVER_ERROR, what};
+  }
+
+  bool is_mapped(Range range) const {
+    const auto after = gpu_.mappings_.lower_bound(range.end);
+    return after != gpu_.mappings_.begin() && std::prev(after)->second.addresses.overlaps(range);
+  }
+
+  FakeGpu& gpu_;
+};
+
+namespace {
+
+class FakeDriver final : public Driver {
+ public:
+  explicit FakeDriver(std::vector<FakeGpu*> gpus) : gpus_(std::move(gpus)) {}
+
+  const char* name() const override { return "fake"; }
+  int device_count() const override { return static_cast<int>(gpus_.size()); }
+  Result<std::unique_ptr<Device>> open(int ordinal) override {
+    return gpus_.at(static_cast<std::size_t>(ordinal))->open();
+  }
+
+ private:
+  std::vector<FakeGpu*> gpus_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> FakeGpu::open() { return std::make_unique<FakeDevice>(*this); }
+
+std::unique_ptr<Driver> make_fake_driver(std::vector<FakeGpu*> gpus) {
+  return std::make_unique<FakeDriver>(std::move(gpus));
+}
+
+}  // namespace darn::testing

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "driver/driver.hpp"
+
+namespace darn::testing {
+
+using namespace darn::core;
+
+// A GPU that is stricter than a real one. Work finishes only when a test says so, every byte has a physical
+// address, and whatever would be undefined or racy on hardware becomes a complaint. It shares no code with
+// the allocator.
+class FakeGpu {
+ public:
+  struct Options {
+    std::size_t capacity = 4 * kGiB;
+    bool virtual_memory = true;
+    bool fence = true;
+    bool refuses_rdma_access = false;  // although it advertises the flag
+    bool fences_lie = false;           // they finish at once: sabotage, to test the tests
+  };
+
+  FakeGpu(int ordinal, Options options);
+
+  // ---- The program's side ----
+
+  StreamHandle create_stream();
+  void destroy_stream(StreamHandle stream);  // its work goes on, and the next new stream gets its handle
+
+  // Queues a kernel that touches `range`.
+  void launch(StreamHandle stream, Range range);
+  void wait_for(StreamHandle waiter, StreamHandle awaited);
+
+  // Complains unless all unfinished work on the bytes behind `range` is ordered before `stream`'s next.
+  void expect_usable(StreamHandle stream, Range range);
+
+  void finish(StreamHandle stream);  // and whatever it waits for
+  void finish_all();
+
+  void begin_capture(StreamHandle stream);
+  bool end_capture(StreamHandle stream);  // false if the capture was invalidated
+
+  // ---- The test's side ----
+
+  std::vector<Range> physical(Range range);
+  std::vector<std::string> take_complaints();
+  std::size_t bytes_in_use();
+  std::size_t resources();  // pages, mappings, address ranges, segments and events
+  std::size_t calls();
+  std::size_t calls(const std::string& name);
+
+  // Makes the call after the next `skipped` fail, once. disarm() says whether it did.
+  void fail_after(std::size_t skipped, darn_status code = DARN_DRIVER_ERROR);
+  bool disarm();
+  void always_fail(const std::string& name);
+
+  // Runs, unlocked, before each query of an event, so that work can finish while the allocator waits.
+  std::function<void()> on_query;
+
+  std::unique_ptr<Device> open();
+
+ private:
+  friend class FakeDevice;
+
+  // For each stream id, a count of its operations.
+  using Clock = std::map<std::uint64_t, std::uint64_t>;
+
+  struct StreamState {
+    std::uint64_t id = 0;
+    Clock known;  // what its next operation is ordered after
+    std::uint64_t capture = 0;
+    bool invalidated = false;
+  };
+  struct Work {
+    std::uint64_t stream;
+    std::uint64_t number;
+    Range addresses;
+    std::vector<Range> bytes;
+  };
+  struct Page {
+    Range bytes;
+    bool rdma = false;
+    int mappings = 0;
+  };
+  struct Mapping {
+    Range addresses;
+    Range bytes;
+    std::optional<PageHandle> page;  // none for a segment
+    bool accessible = false;
+  };
+
+  Status enter(const std::string& call);
+  void complain(const std::string& what);
+  StreamState& stream_state(StreamHandle stream);
+  std::vector<Range> resolve(Range range);
+  Result<Range> take_memory(std::size_t size);
+  Address take_addresses(std::size_t size);
+  bool is_done(const Clock& clock) const;
+  void complete(const Clock& clock);
+  bool invalidate_captures(const char* by);
+
+  const Options options_;
+  std::mutex mutex_;
+  std::vector<std::string> complaints_;
+  std::map<std::string, std::size_t> calls_;
+  std::set<std::string> failing_;
+  std::optional<std::size_t> countdown_;
+  darn_status injected_code_ = DARN_DRIVER_ERROR;
+
+  std::map<StreamHandle, StreamState> streams_;
+  std::vector<StreamHandle> dead_handles_;
+  std::uint64_t next_id_ = 1;
+  Clock issued_;
+  Clock done_;
+  std::vector<Work> unfinished_;
+  std::map<Event, Clock> events_;
+
+  Address next_address_;
+  Address next_byte_ = kGranule;
+  std::size_t in_use_ = 0;
+  std::set<Range> reservations_;
+  std::map<PageHandle, Page> pages_;
+  std::map<Address, Mapping> mappings_;
+};
+
+// The GPUs must outlive the driver.
+std::unique_ptr<Driver> make_fake_driver(std::vector<FakeGpu*> gpus);
+
+}  // namespace darn::testing
