@@ -1,0 +1,32 @@
+# PYTHON names the interpreter whose packages, torch above all, darn's environment should see.
+VENV_PYTHON := .venv/bin/python
+JOBS ?= $(shell nproc)
+
+.PHONY: setup demo test test-cpp test-python sanitize lint format clean
+
+setup:
+	@tools/setup.sh
+
+demo: setup
+	@$(VENV_PYTHON) bench/demo.py
+
+test: test-cpp test-python
+
+test-cpp: setup
+	@tools/test_cpp.sh build/test $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O1
+
+test-python: setup
+	$(VENV_PYTHON) -m pytest
+
+sanitize: setup
+	@tools/test_cpp.sh build/asan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=address,undefined
+	@tools/test_cpp.sh build/tsan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=thread
+
+lint: test-cpp
+	$(VENV_PYTHON) tools/lint.py
+
+format:
+	$(VENV_PYTHON) tools/lint.py --fix
+
+clean:
+	rm -rf build .venv

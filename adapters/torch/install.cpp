@@ -1,0 +1,33 @@
+#include "allocator.hpp"
+
+namespace darn::torch {
+namespace {
+
+// PyTorch asserts that a `backend:` in its settings equals the allocator's name, so darn answers to that.
+std::string choose_name() {
+  const std::string settings = c10::CachingAllocator::getAllocatorSettings();
+  return settings.find("backend") == std::string::npos ? "darn" : caching::get()->name();
+}
+
+}  // namespace
+}  // namespace darn::torch
+
+// Returns null, or why it failed. It makes no CUDA call. The allocator is never destroyed, since tensors
+// outlive static destructors.
+extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexcept {
+  using namespace darn::torch;
+  static std::string failure;
+  try {
+    if (caching::get()->initialized())
+      return "PyTorch's CUDA allocator is already in use, and cannot be replaced";
+    static auto* const allocator = new Allocator(choose_name());
+    caching::allocator.store(allocator);
+    c10::SetAllocator(c10::kCUDA, allocator);  // torch.accelerator reads this second slot
+    return nullptr;
+  } catch (const c10::Error& error) {
+    failure = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  return failure.c_str();
+}

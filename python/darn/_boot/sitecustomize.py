@@ -1,0 +1,87 @@
+"""Installs darn when the program imports torch.
+
+`darn run` puts this folder on PYTHONPATH, so every Python process of the job runs this file first, even one
+of an environment in which darn is not installed.
+"""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+    from typing import Any
+
+# pathlib would add some 10 ms to the start of every process.
+_BOOT = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
+
+
+def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
+    if spec is not None and spec.loader is not None:
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+def _install(torch: ModuleType) -> None:
+    if not hasattr(torch, "cuda"):
+        return  # some other module of that name
+    if torch.version.cuda is None:
+        print(f"darn: torch {torch.__version__} has no CUDA; running without darn", file=sys.stderr)
+        return
+    if "darn" not in sys.modules:
+        _execute(importlib.machinery.PathFinder.find_spec("darn", [os.path.realpath(f"{_BOOT}/../..")]))
+    importlib.import_module("darn.torch").install()
+
+
+class _InstallingLoader:
+    """Stands in for torch's loader until the module is executed."""
+
+    def __init__(self, loader: Any) -> None:  # noqa: ANN401
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        try:
+            _install(module)
+        except RuntimeError as error:
+            # An ordinary error would be swallowed by optional imports, and torch cannot be imported twice.
+            raise SystemExit(f"darn: {error}") from None
+
+
+class _TorchFinder:
+    """Stays in place after a lookup, since programs look for torch without importing it."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _InstallingLoader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+def _start() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _BOOT]
+    if "torch" in sys.modules:
+        _install(sys.modules["torch"])
+    else:
+        sys.meta_path.insert(0, _TorchFinder())
+    _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # the one that this file hides
+
+
+_start()

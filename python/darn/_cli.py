@@ -1,0 +1,109 @@
+"""The `darn` command."""
+
+import enum
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from . import _launch, _native, _traces
+from ._errors import DarnError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+class Backend(str, enum.Enum):
+    auto = "auto"
+    cuda = "cuda"
+    host = "host"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"darn {_native.version}")
+        raise typer.Exit
+
+
+@app.callback()
+def _darn(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A GPU memory allocator that holds about 1% more than is live."""
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True}, no_args_is_help=True
+)
+def run(
+    program: Annotated[
+        list[str],
+        typer.Argument(help="A script, -m MODULE, or a command such as torchrun; then its arguments."),
+    ],
+) -> None:
+    """Run a program, and the Python processes that it starts, with darn as PyTorch's allocator."""
+    _launch.launch(program)
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(help="A trace: plain, .xz or .gz.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    repeat: Annotated[
+        int, typer.Option(min=1, max=10**6, help="Passes; the cache is kept between them.")
+    ] = 1,
+    limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The most memory to reserve, such as 20GiB or 80%.")
+    ] = None,
+    backend: Annotated[
+        Backend, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one.")
+    ] = Backend.auto,
+) -> None:
+    """Run a recorded trace through the allocator, and report what it reserved."""
+    trace = _traces.read_trace(file)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the loop is in C++, where Python's handler cannot run
+    try:
+        result = _native.replay(trace, backend.value, limit, repeat)
+    except (ValueError, RuntimeError) as error:
+        raise DarnError(str(error)) from None
+    print(_as_json(result) if as_json else _as_text(result))
+
+
+def _as_json(result: _native.Replayed) -> str:
+    return json.dumps(
+        {
+            "backend": result.backend,
+            "peak_live_bytes": result.peak_live_bytes,
+            "peak_reserved_bytes": result.peak_reserved_bytes,
+            "out_of_memory": bool(result.out_of_memory),
+            "message": result.out_of_memory or None,
+            "driver_calls": result.driver_calls,
+            "device_waits": result.device_waits,
+            "seconds": result.seconds,
+        }
+    )
+
+
+def _as_text(result: _native.Replayed) -> str:
+    live, reserved = result.peak_live_bytes, result.peak_reserved_bytes
+    ratio = f" ({reserved / live:.3f} times live)" if live else ""
+    lines = [
+        f"backend        {result.backend}",
+        f"peak live      {live / 2**20:,.1f} MiB",
+        f"peak reserved  {reserved / 2**20:,.1f} MiB{ratio}",
+        f"driver calls   {', '.join(map(str, result.driver_calls))}",
+    ]
+    if result.out_of_memory:
+        lines.append(f"stopped at     {result.out_of_memory}")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    try:
+        app(prog_name="darn")
+    except DarnError as error:
+        sys.exit(f"darn: {error}")

@@ -1,0 +1,46 @@
+"""Starts a program so that all of its Python processes use darn."""
+
+import os
+import shutil
+import signal
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from . import _library
+from ._errors import DarnError
+
+
+def launch(arguments: Sequence[str]) -> NoReturn:
+    """Becomes the program, so that its signals, streams and exit code are its own."""
+    _library.check_settings()
+    command = _command(arguments)
+    boot = str(_library.PACKAGE / "_boot")
+    inherited = os.environ.get("PYTHONPATH")
+    entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
+
+    # Python ignores these at start-up, and an ignored signal would stay so across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(command[0], command, environment)
+    except OSError as error:
+        raise DarnError(f"cannot run {arguments[0]!r}: {error.strerror}") from None
+
+
+def _command(arguments: Sequence[str]) -> list[str]:
+    first, *rest = arguments
+    if first.startswith("-") or (first.endswith(".py") and Path(first).exists()):
+        return [sys.executable, *arguments]
+    # The scripts of darn's own environment are found even if it is not activated.
+    search = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    if program := shutil.which(first, path=search):
+        return [program, *rest]
+    if os.access(first, os.X_OK) and Path(first).is_file():
+        return [str(Path(first).absolute()), *rest]
+    if first and Path(first).exists():
+        return [sys.executable, *arguments]
+    raise DarnError(f"cannot run {first!r}: there is no such file or command")

@@ -1,0 +1,29 @@
+"""The shared library that holds this process's heap."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+from ._errors import DarnError
+
+PACKAGE = Path(__file__).resolve().parent
+LIBRARY = PACKAGE / "lib" / "libdarn.so"
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    """Loads the library, which makes no GPU call. Adapters loaded later find it by its name."""
+    try:
+        library = ctypes.CDLL(str(LIBRARY))
+    except OSError as error:
+        raise DarnError(f"cannot load darn's library ({error}); reinstall it with pip") from None
+    library.darn_last_error.restype = ctypes.c_char_p
+    return library
+
+
+def check_settings() -> None:
+    """Reports a mistake in DARN_CONFIG now, rather than at the first allocation."""
+    invalid_argument = 2
+    library = load()
+    if library.darn_configure(b"") == invalid_argument:
+        raise DarnError(library.darn_last_error().decode(errors="replace"))

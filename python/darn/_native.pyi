@@ -1,0 +1,15 @@
+version: str
+
+class Trace: ...
+
+class Replayed:
+    backend: str
+    peak_live_bytes: int
+    peak_reserved_bytes: int
+    driver_calls: list[int]
+    seconds: list[float]
+    device_waits: int
+    out_of_memory: str
+
+def parse_trace(text: bytes, /) -> Trace: ...
+def replay(trace: Trace, backend: str, limit: str | None, passes: int) -> Replayed: ...

@@ -1,0 +1,131 @@
+"""Builds the PyTorch adapter against the installed torch, whose C++ interface changes with each release."""
+
+import ctypes
+import dataclasses
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import _build, _library
+from ._errors import DarnError
+
+SUPPORTED = [(2, 11)]
+_ADAPTER = _library.PACKAGE / "adapters" / "torch"
+_INCLUDE = _library.PACKAGE / "include"
+
+
+@dataclasses.dataclass(frozen=True)
+class Torch:
+    """One installation of PyTorch."""
+
+    root: Path
+    version: str
+    git_version: str
+    cuda: str | None
+    cxx11_abi: bool = True
+
+    @classmethod
+    def imported(cls) -> "Torch":
+        import torch
+
+        root = Path(torch.__file__).parent
+        abi = bool(torch._C._GLIBCXX_USE_CXX11_ABI)
+        return cls(root, str(torch.__version__), torch.version.git_version, torch.version.cuda, abi)
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(number) for number in re.findall(r"\d+", self.version)[:2])
+
+
+def load_adapter() -> ctypes.CDLL:
+    torch = Torch.imported()
+    return load(build_adapter(torch))
+
+
+def load(path: Path) -> ctypes.CDLL:
+    """Loads a library from build(). It finds darn's and torch's libraries because they are loaded already."""
+    _library.load()
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise DarnError(f"cannot load {path} ({error}); delete it to have it built again") from None
+
+
+def build_adapter(torch: Torch) -> Path:
+    if torch.cuda is None:
+        raise DarnError(
+            f"torch {torch.version} was built without CUDA, so it has no CUDA allocator to replace"
+        )
+    if torch.release not in SUPPORTED:
+        known = ", ".join(f"{major}.{minor}" for major, minor in SUPPORTED)
+        raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
+    return build(torch, "adapter", sorted(_ADAPTER.glob("*.cpp")), headers=list(_ADAPTER.glob("*.hpp")))
+
+
+def build(
+    torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path] = (), links: Sequence[str] = ()
+) -> Path:
+    """A cached shared library that may use torch's c10 and darn's public interface."""
+    facts = [
+        torch.version,
+        torch.git_version,
+        str(torch.cuda),
+        str(torch.cxx11_abi),
+        os.uname().machine,
+        *links,
+    ]
+    key = _build.fingerprint(facts, [*sources, *headers, *_INCLUDE.glob("darn/*"), Path(__file__)])
+
+    def compile_to(output: Path) -> None:
+        libraries = [
+            f"-L{torch.root / 'lib'}",
+            "-lc10",
+            "-lc10_cuda",
+            f"-L{_library.LIBRARY.parent}",
+            "-ldarn",
+        ]
+        _build.compile_library(output, sources, compile_flags(torch), [*libraries, *links])
+
+    notice = f"compiling the {name} for torch {torch.version}; this happens once and takes under a minute"
+    return _build.cached(f"{name}-torch{torch.version}-{key}.so", notice, compile_to)
+
+
+def compile_flags(torch: Torch) -> list[str]:
+    include = torch.root / "include"
+    if not (include / "c10/cuda/CUDACachingAllocator.h").exists():
+        raise DarnError(
+            f"torch's C++ headers are missing from {include}; "
+            f"restore them with `pip install --force-reinstall torch=={torch.version.partition('+')[0]}`"
+        )
+    flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}", f"-I{_INCLUDE}"]
+    for folder in (include, *_cuda_includes(torch)):
+        if folder != Path("/usr/include"):  # naming it breaks the compiler's own search order
+            flags += ["-isystem", str(folder)]
+    return flags
+
+
+def _cuda_includes(torch: Torch) -> list[Path]:
+    """The wheels that torch depends on have CUDA's headers but for crt/, which triton's wheel brings."""
+    major = str(torch.cuda).partition(".")[0]
+    sites = [torch.root.parent, *(Path(entry) for entry in sys.path if entry)]
+    wheels = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"]
+    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda", "/usr"]
+    roots = [site / wheel for wheel in wheels for site in sites] + [Path(root) for root in toolkits if root]
+
+    runtime, compiler = (
+        ("nvidia-cuda-runtime-cu12", "nvidia-cuda-nvcc-cu12")
+        if major == "12"
+        else (f"'nvidia-cuda-runtime=={major}.*'", f"'nvidia-cuda-crt=={major}.*'")
+    )
+    found = []
+    for header, package in (("cuda_runtime_api.h", runtime), ("crt/host_defines.h", compiler)):
+        folder = next((root / "include" for root in roots if (root / "include" / header).exists()), None)
+        if folder is None:
+            raise DarnError(
+                f"the CUDA header {header} is missing; "
+                f"run `pip install {package}`, or set CUDA_HOME to a CUDA {major} toolkit"
+            )
+        found.append(folder)
+    return found

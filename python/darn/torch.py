@@ -1,0 +1,55 @@
+"""darn as PyTorch's CUDA allocator."""
+
+import ctypes
+import threading
+
+from ._errors import DarnError
+
+__all__ = ["install", "is_installed"]
+
+_lock = threading.RLock()  # importing torch under `darn run` installs too
+_adapter: ctypes.CDLL | None = None
+
+
+def is_installed() -> bool:
+    """Whether darn serves PyTorch's CUDA memory in this process."""
+    return _adapter is not None
+
+
+def install() -> None:
+    """Makes darn PyTorch's CUDA allocator. Call it before anything uses CUDA; a second call does nothing.
+
+    It makes no CUDA call, so the process may still fork. The first use with a version of torch compiles a
+    small adapter.
+
+    Raises:
+        DarnError: if CUDA is already in use, torch has no CUDA, or the adapter cannot be built.
+    """
+    global _adapter
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise DarnError("PyTorch is not installed; run `pip install torch`") from None
+    from . import _library, _torch_build
+
+    with _lock:
+        if _adapter is not None:
+            return
+        if torch.cuda.is_initialized():
+            raise DarnError(_too_late(torch.cuda.memory_reserved()))
+        _library.check_settings()
+        adapter = _torch_build.load_adapter()
+        adapter.darn_torch_install.restype = ctypes.c_char_p
+        if (failure := adapter.darn_torch_install()) is not None:
+            raise DarnError(failure.decode(errors="replace"))
+        _adapter = adapter
+
+
+def _too_late(reserved: int) -> str:
+    return (
+        f"CUDA is already in use: PyTorch's own allocator has started, and holds {reserved / 2**20:.0f} MiB. "
+        "Its blocks cannot change allocators. Call darn.torch.install() right after `import torch`, "
+        "or start the program with `darn run`."
+    )

@@ -1,0 +1,37 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from processes import ROOT, darn, output
+
+from darn import _build, _torch_build
+
+PROGRAM = """
+import ctypes, json, os, torch, interface
+counter = ctypes.CDLL(os.environ["LD_PRELOAD"])
+torch.empty(1, device="cuda")
+play = interface.player(interface.read_events("llm_varlen"))
+with torch.cuda.stream(torch.cuda.Stream()):
+    def counted(which):
+        play(1, counter.mark)
+        return counter.count(ctypes.c_size_t(which))
+    cold_mallocs = counted(0)
+    play(2, None)
+    warm_mallocs = counted(0)
+    cupti = next(line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line)
+    assert counter.watch_driver(cupti.encode()) == 0
+    warm_calls = counted(1)
+    torch.cuda.empty_cache()
+    print(json.dumps([cold_mallocs, counted(1), warm_mallocs, warm_calls]))
+"""
+
+
+@pytest.mark.darn_only
+def test_the_warm_path_through_pytorch_calls_neither_the_driver_nor_malloc(tmp_path):
+    counter, flags = tmp_path / "counter.so", _torch_build.compile_flags(_torch_build.Torch.imported())
+    _build.compile_library(counter, [Path(__file__).with_name("call_counter.cpp")], flags, [])
+    done = darn("run", "env", f"LD_PRELOAD={counter}", sys.executable, "-c", PROGRAM, cwd=ROOT / "bench")
+    cold_mallocs, cold_calls, *warm = json.loads(output(done))
+    assert min(cold_mallocs, cold_calls) > 0
+    assert warm == [0, 0]

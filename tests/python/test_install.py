@@ -1,0 +1,111 @@
+"""The adapter is built and installed against the real torch. None of this needs a GPU."""
+
+import dataclasses
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+from processes import DARN, darn, error, output, run, write
+
+from darn import DarnError, _torch_build
+
+BACKEND = "import torch; print(torch.cuda.get_allocator_backend(), flush=True)"
+
+
+def has_cuda_torch():
+    probe = "import torch; assert torch.version.cuda"
+    return importlib.util.find_spec("torch") and run([sys.executable, "-c", probe]).returncode == 0
+
+
+if not has_cuda_torch():
+    pytest.skip("the adapter's tests need a CUDA build of torch", allow_module_level=True)
+
+
+@pytest.fixture
+def installed_torch():
+    return _torch_build.Torch.imported()
+
+
+def test_eight_ranks_compile_once_say_so_once_and_then_use_the_cache(tmp_path):
+    cache = {"DARN_CACHE_DIR": str(tmp_path / "a cache")}
+    start = time.monotonic()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    ranks = [
+        subprocess.Popen([*DARN, "run", "-c", BACKEND], env=os.environ | cache, **pipes) for _ in range(8)
+    ]
+    outputs, errors = zip(*(rank.communicate() for rank in ranks), strict=True)
+    assert outputs == ("darn\n",) * 8, errors
+    assert "".join(errors).count("darn: compiling") == 1
+    assert time.monotonic() - start < 180
+    assert output(darn("run", "-c", BACKEND, env=cache | {"CXX": "absent"})) == "darn"
+
+
+def test_install_is_repeatable_and_loads_no_driver():
+    program = """
+import torch, darn
+assert not darn.torch.is_installed()
+before = "libcuda.so" in open("/proc/self/maps").read()
+darn.torch.install()
+darn.torch.install()
+assert darn.torch.is_installed() and not torch.cuda.is_initialized()
+assert before == ("libcuda.so" in open("/proc/self/maps").read())
+"""
+    assert output(run([sys.executable, "-c", program + BACKEND])) == "darn"
+
+
+def test_looking_for_torch_before_importing_it_still_installs():
+    assert output(darn("run", "-c", f"import importlib.util as u; u.find_spec('torch'); {BACKEND}")) == "darn"
+
+
+def test_torchrun_and_spawned_children_are_reached(tmp_path):
+    script = write(
+        tmp_path / "train.py",
+        f"""
+        import multiprocessing
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=exec, args=({BACKEND!r},))
+            child.start()
+            child.join()
+        """,
+    )
+    address = ["--master-addr=127.0.0.1", "--master-port=29731"]
+    assert output(darn("run", "torchrun", "--nproc-per-node=2", *address, script)).count("darn") == 2
+
+
+@pytest.mark.parametrize("backend", ["native", "cudaMallocAsync"])
+def test_it_answers_to_the_backend_that_the_user_set(backend):
+    program = f"{BACKEND}; import darn; print(darn.torch.is_installed())"
+    done = darn("run", "-c", program, env={"PYTORCH_CUDA_ALLOC_CONF": f"backend:{backend}"})
+    assert output(done).split() == [backend, "True"]
+
+
+@pytest.mark.parametrize("missing", [{"PATH": "/nowhere", "CXX": ""}, {"CXX": "absent++"}])
+def test_a_missing_compiler_is_named(tmp_path, missing):
+    assert "apt-get install g++" in error(
+        darn("run", "-c", BACKEND, env={"DARN_CACHE_DIR": tmp_path, **missing})
+    )
+
+
+def test_a_failed_build_leaves_nothing_in_the_cache(tmp_path):
+    broken = {"DARN_CACHE_DIR": tmp_path, "CXX": shutil.which("false")}
+    assert "compiling failed" in error(darn("run", "-c", BACKEND, env=broken))
+    assert [file.suffix for file in tmp_path.iterdir()] == [".lock"]
+
+
+def test_missing_headers_are_named(installed_torch, tmp_path, monkeypatch):
+    with pytest.raises(DarnError, match="pip install --force-reinstall torch=="):
+        _torch_build.compile_flags(dataclasses.replace(installed_torch, root=tmp_path))
+
+    exists = _torch_build.Path.exists
+    monkeypatch.setattr(_torch_build.Path, "exists", lambda path: "crt" not in path.parts and exists(path))
+    with pytest.raises(DarnError, match=r"crt/host_defines.h is missing; run `pip install .*nvidia-cuda-"):
+        _torch_build.compile_flags(installed_torch)
+
+
+def test_an_unsupported_torch_is_named(installed_torch):
+    with pytest.raises(DarnError, match=r"supports torch .*2\.11.*, not 2\.4\.0"):
+        _torch_build.build_adapter(dataclasses.replace(installed_torch, version="2.4.0"))

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Builds, tests and measures darn on a machine with a GPU. It needs no network where the packages are
+# installed already. Each part has a time limit, and a failure does not stop the rest.
+#
+#   tools/gpu_check.sh [PART ...]     parts: tests demo traces cases interface jobs
+#
+# BENCH_OPTIONS goes to bench/compare.py, and TEST_OPTIONS to pytest.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+export PYTHONUNBUFFERED=1 PATH=$PWD/.venv/bin:$PATH
+failed=()
+
+part() {
+  local name=$1 limit=$2 start=$SECONDS
+  shift 2
+  timeout --kill-after=5 "$limit" "$@" || failed+=("$name")
+  echo "== $name took $((SECONDS - start)) s"
+}
+
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+part build 180 tools/setup.sh
+part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
+[ ${#failed[@]} -eq 0 ] || exit 1
+
+read -ra bench_options <<<"${BENCH_OPTIONS:-}"
+read -ra test_options <<<"${TEST_OPTIONS:-}"
+[ $# -gt 0 ] || set -- tests demo traces cases interface jobs
+for name; do
+  case $name in
+    tests) part tests 300 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
+    demo) part demo 90 python bench/demo.py ;;
+    jobs) part jobs 900 python bench/compare.py jobs "${bench_options[@]}" ;;
+    *) part "$name" 180 python bench/compare.py "$name" "${bench_options[@]}" ;;
+  esac
+done
+[ ${#failed[@]} -eq 0 ] || { echo "FAILED: ${failed[*]}"; exit 1; }
