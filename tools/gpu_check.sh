@@ -18,6 +18,7 @@ part() {
 }
 
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+uname -r
 part build 180 tools/setup.sh
 part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
 [ ${#failed[@]} -eq 0 ] || exit 1

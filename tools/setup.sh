@@ -3,7 +3,7 @@
 # downloads only what is missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-base=${PYTHON:-python3}
+base=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)')
 python=.venv/bin/python
 
 [ -x $python ] || "$base" -m venv --without-pip .venv
