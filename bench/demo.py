@@ -5,6 +5,7 @@ import sys
 
 from rich.console import Console
 from rich.table import Table
+
 from runner import BENCH, compare
 
 

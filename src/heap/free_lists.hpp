@@ -32,7 +32,9 @@ class FreeLists {
     }
     const unsigned index = hole->size_class;
     heads_[index] = hole->next;
-    if (hole->next == nullptr && (words_[index / 64] &= ~bit(index % 64)) == 0) summary_ &= ~bit(index / 64);
+    if (hole->next != nullptr) return;
+    words_[index / 64] &= ~bit(index % 64);
+    if (words_[index / 64] == 0) summary_ &= ~bit(index / 64);
   }
 
   // A hole of at least `size`, within about 3% of the best. The request's own class is tried first, although

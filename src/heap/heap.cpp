@@ -12,11 +12,19 @@ namespace {
 //
 // The driver charges per page, and a peak strands about one page per hole. Pages that are a fixed share of
 // the heap keep both in proportion: the waste is the same percentage for any program, and the page count
-// grows only with the logarithm of its size. Pages also stay smaller than the request that made them, so
-// that a survivor among freed blocks pins little more than itself.
-constexpr std::size_t kPagesPerHeap = 256;
-constexpr std::size_t kPagesPerRequest = 2;
-constexpr std::size_t kLargestPage = 64 * kMiB;
+// grows only with the logarithm of its size.
+//
+// A very large request gets larger pages than that, since a heap of such blocks has few holes and much to
+// map. A young heap may stay small, so it allows itself less of this. And no page exceeds half of its
+// request, so that a survivor among freed blocks pins little more than itself.
+std::size_t page_size(std::size_t request, std::size_t heap) {
+  constexpr std::size_t kYoung = 3 * kGiB;
+  constexpr std::size_t kLargestPage = 128 * kMiB;
+  const std::size_t usual = heap / 256;
+  const std::size_t most = std::max(heap / 160, (heap - std::min(heap, kYoung)) / 32);
+  const std::size_t size = std::min(std::clamp(request / 12, usual, most), request / 2);
+  return std::clamp(round_down(size, kGranule), kGranule, kLargestPage);
+}
 
 // A stitch maps the whole request again. That is not worth it to save less than this share of the heap.
 constexpr std::size_t kSlackShare = 384;
@@ -69,7 +77,7 @@ Result<Placement> Heap::grow_and_place(Space& space, std::size_t size, std::size
   const auto attempt = [&]() -> Result<Block*> {
     // New pages can change which partial pages a plan may use, so one round is not always enough.
     for (;;) {
-      DARN_TRY(grow(space, shortfall, page_size(size, shortfall), grown));
+      DARN_TRY(grow(space, shortfall, page_size(size, pages_.bytes() + shortfall), grown));
       if (Block* top = space.top(); top != nullptr && top->size >= size) return space.take_front(top, size);
       const StitchPlan plan = plan_stitch(space, pages_, size);
       shortfall = round_up(size - plan.bytes, kGranule);
@@ -84,11 +92,11 @@ Result<Placement> Heap::grow_and_place(Space& space, std::size_t size, std::size
   return block.take_status();
 }
 
-Status Heap::grow(Space& space, std::size_t bytes, std::size_t page_size, std::vector<Range>& grown) {
+Status Heap::grow(Space& space, std::size_t bytes, std::size_t page, std::vector<Range>& grown) {
   if (bytes == 0) return {};
   DARN_LET(room, pages_.find_room(bytes));
   for (const Range range : room) {
-    DARN_TRY(pages_.create(range, page_size));
+    DARN_TRY(pages_.create(range, page));
     space.add(grown.emplace_back(range), kClean);
     space.set_top(pages_.end());
   }
@@ -97,11 +105,6 @@ Status Heap::grow(Space& space, std::size_t bytes, std::size_t page_size, std::v
 
 bool Heap::owns(Address address) const {
   return pages_.addresses().contains(address) || views_.contains(address);
-}
-
-std::size_t Heap::page_size(std::size_t request, std::size_t growth) const {
-  const std::size_t size = std::min((pages_.bytes() + growth) / kPagesPerHeap, request / kPagesPerRequest);
-  return std::clamp(round_down(size, kGranule), kGranule, kLargestPage);
 }
 
 Status Heap::release(Space& space, Range whole) {

@@ -47,8 +47,7 @@ class Heap {
  private:
   Block* reuse(Space& space, std::size_t size);
   Result<Placement> grow_and_place(Space& space, std::size_t size, std::size_t shortfall);
-  Status grow(Space& space, std::size_t bytes, std::size_t page_size, std::vector<Range>& grown);
-  std::size_t page_size(std::size_t request, std::size_t growth) const;
+  Status grow(Space& space, std::size_t bytes, std::size_t page, std::vector<Range>& grown);
   Status release(Space& space, Range whole);
 
   Mapper& mapper_;

@@ -45,7 +45,7 @@ Result<std::vector<Range>> PageTable::find_room(std::size_t bytes) const {
   std::vector<Range> gaps{{end(), addresses_.end}};
   Address at = addresses_.begin;
   for (const Range backed : backed_ranges()) gaps.push_back({std::exchange(at, backed.end), backed.begin});
-  std::ranges::stable_sort(gaps, std::greater(), &Range::size);
+  std::ranges::sort(gaps, std::greater(), &Range::size);
   std::vector<Range> room;
   for (const Range gap : gaps) {
     if (gap.empty()) break;

@@ -43,9 +43,9 @@ Range ViewCache::free_stretch(const Space& space, Seam seam) {
     }
   }
   if (stretch.empty()) return stretch;
-  for (std::size_t i = seam.index + 1; i-- > 0 && stretch.begin == runs[i].range().end;) {
-    if (const Block* hole = space.hole_containing(runs[i].home.end - 1)) {
-      stretch.begin -= hole->range().within(runs[i].home).size();
+  for (std::size_t i = seam.index + 1; i > 0 && stretch.begin == runs[i - 1].range().end; --i) {
+    if (const Block* hole = space.hole_containing(runs[i - 1].home.end - 1)) {
+      stretch.begin -= hole->range().within(runs[i - 1].home).size();
     }
   }
   return stretch;
@@ -119,8 +119,7 @@ double ViewCache::load() const {
 Status ViewCache::evict(Epoch finished, double target) {
   grown_ = false;
   // The victims end up at the back: retired views first, then the least recently used.
-  std::ranges::stable_sort(views_, std::greater(),
-                           [](const auto& v) { return v->retired ? 0 : v->last_used; });
+  std::ranges::sort(views_, std::greater(), [](const auto& v) { return v->retired ? 0 : v->last_used; });
   std::vector<std::unique_ptr<View>> destroyed;
   Status status;
   bool changed = false;

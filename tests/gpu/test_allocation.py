@@ -2,6 +2,7 @@ import random
 import sys
 
 import pytest
+
 from processes import output, run
 from trace_targets import check_bundled_traces
 

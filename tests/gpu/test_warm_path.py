@@ -3,9 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import ROOT, darn, output
 
 from darn import _build, _torch_build
+from processes import ROOT, darn, output
 
 PROGRAM = """
 import ctypes, json, os, torch, interface

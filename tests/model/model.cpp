@@ -102,11 +102,11 @@ void Model::allocate() {
   peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
 }
 
-// After a refusal, only pages that hold part of a live block may be missing. No page here exceeds 4 MiB.
+// After a refusal, only pages that hold part of a live block may be missing. No page here exceeds 6 MiB.
 void Model::check_refusal(std::size_t size) {
   if (options_.settings.strategy != DARN_STRATEGY_STITCH || !options_.gpu.virtual_memory) return;
   const std::size_t room = std::min(options_.gpu.capacity, options_.settings.limit.of(options_.gpu.capacity));
-  if (live_bytes_ + occupied_.size() * 8 * kMiB + round_up(size, kGranule) <= room) {
+  if (live_bytes_ + occupied_.size() * 12 * kMiB + round_up(size, kGranule) <= room) {
     violation(concat("a request for ", format_bytes(size), " was refused with ", format_bytes(live_bytes_),
                      " live"));
   }

@@ -9,9 +9,9 @@ import sys
 import time
 
 import pytest
-from processes import DARN, darn, error, output, run, write
 
 from darn import DarnError, _torch_build
+from processes import DARN, darn, error, output, run, write
 
 BACKEND = "import torch; print(torch.cuda.get_allocator_backend(), flush=True)"
 

@@ -2,6 +2,7 @@ import gzip
 import lzma
 
 import pytest
+
 from processes import ROOT, darn, error, output, replay
 from trace_targets import check_bundled_traces
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+
 from processes import DARN, darn, error, output, write
 
 SHOW = "import sys; print(__name__, sys.argv[1:], 'torch' in sys.modules)"
