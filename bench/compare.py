@@ -24,7 +24,14 @@ JOBS = {
     "multistream_serving": LLAMA,
     "moe_routing": ["transformers.models.mixtral.modeling_mixtral", "torch._dynamo"],
 }
-CASES = ["fresh_streams", "prefetch_ahead", "weights_between_temporaries"]
+CASES = [
+    "fresh_streams",
+    "prefetch_ahead",
+    "weights_between_temporaries",
+    "graphs_small_to_large",
+    "graphs_large_to_small",
+    "pool_outgrows_its_cache",
+]
 
 
 def row(*cells: object) -> None:

@@ -55,6 +55,9 @@ def main() -> None:
         "llm_varlen_ns": warm_nanoseconds(read_events("llm_varlen"), 3),
         "torch_empty_ns": round(empty * 1e9),
     }
+    torch.cuda.memory._record_memory_history("all", context=None, max_entries=100_000)
+    figures["loop_4kib_with_history_ns"] = warm_nanoseconds([(0, 4096), (0, 0)], 50_000)
+    figures["llm_varlen_with_history_ns"] = warm_nanoseconds(read_events("llm_varlen"), 1)
     print(json.dumps(figures))
 
 

@@ -1,39 +1,21 @@
 // Allocating and freeing.
 
-#include <c10/cuda/CUDAFunctions.h>
+#include <c10/core/impl/GPUTrace.h>
+#include <c10/util/env.h>
 
 #include <array>
 #include <cstdint>
 
 #include "allocator.hpp"
-#include "errors.hpp"
 
 namespace darn::torch {
 namespace {
 
-// PyTorch's own streams have small ids, and are never destroyed. An external stream's id is its address.
+// PyTorch's own streams have small ids. An external stream's id is its address.
 constexpr c10::StreamId kOwnStreamIds = 2048;
 std::array<std::array<std::atomic<bool>, kOwnStreamIds>, C10_COMPILE_TIME_MAX_GPUS> vouched;
 
-cudaStream_t vouch_if_own(c10::cuda::CUDAStream stream) {
-  const c10::StreamId id = stream.id();
-  if (id == 0) return nullptr;
-  cudaStream_t handle = stream.stream();
-  if (id < 0 || id >= kOwnStreamIds || id == reinterpret_cast<c10::StreamId>(handle)) return handle;
-  std::atomic<bool>& known = vouched.at(static_cast<size_t>(stream.device_index()))[static_cast<size_t>(id)];
-  if (!known.load(std::memory_order_relaxed)) {
-    translated([&] { Device(stream.device_index()).vouch_stream(handle, DARN_VOUCH_ALIVE); });
-    known.store(true, std::memory_order_relaxed);
-  }
-  return handle;
-}
-
-// Unlike c10::cuda::current_device(), it spends nothing on error handling unless there is an error.
-DeviceIndex current_device() {
-  DeviceIndex device = 0;
-  if (const cudaError_t error = c10::cuda::GetDevice(&device); error != cudaSuccess) C10_CUDA_CHECK(error);
-  return device;
-}
+std::atomic<bool> has_allocated_uncached{false};
 
 template <typename Report>
 void report_totals(int device, Report report) {
@@ -50,12 +32,26 @@ void report_to_profiler(const BlockInfo& block, int64_t sign) {
   });
 }
 
+void trace_allocation(void* block) {
+  if (const auto* tracer = c10::impl::GPUTrace::get_trace())
+    (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(block));
+}
+
+void trace_free(void* block) {
+  if (const auto* tracer = c10::impl::GPUTrace::get_trace())
+    (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(block));
+}
+
+void* announce(void* block) {
+  if (c10::memoryProfilingEnabled()) report_to_profiler(find_block(block), 1);
+  trace_allocation(block);
+  return block;
+}
+
 void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
   return translated([&] {
     try {
-      void* block = Device(device).allocate(size, stream);
-      if (c10::memoryProfilingEnabled()) report_to_profiler(find_block(block), 1);
-      return block;
+      return announce(Device(device).allocate(size, stream));
     } catch (const OutOfMemory&) {
       report_totals(device, [&](size_t live, size_t reserved, c10::Device where) {
         c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), live, reserved, where);
@@ -65,39 +61,91 @@ void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
   });
 }
 
-void* allocate_on_current_stream(DeviceIndex device, size_t size) {
-  return size == 0 ? nullptr
-                   : allocate_block(device, size, vouch_if_own(c10::cuda::getCurrentCUDAStream(device)));
+// With caching off, PyTorch promises plain cudaMalloc and no statistics.
+void* allocate_uncached(size_t size) {
+  void* block = nullptr;
+  C10_CUDA_CHECK(cudaMalloc(&block, size));
+  has_allocated_uncached = true;
+  trace_allocation(block);
+  return block;
+}
+
+void free_uncached(void* block) {
+  trace_free(block);
+  C10_CUDA_CHECK(cudaFree(block));
+}
+
+bool find_quietly(void* block, BlockInfo& info) {
+  info.struct_size = sizeof info;
+  return darn_find_block(block, &info) == DARN_OK;
+}
+
+}  // namespace
+
+cudaStream_t vouch_if_own(c10::cuda::CUDAStream stream) {
+  const c10::StreamId id = stream.id();
+  if (id == 0) return nullptr;
+  cudaStream_t handle = stream.stream();
+  if (id < 0 || id >= kOwnStreamIds || id == reinterpret_cast<c10::StreamId>(handle)) return handle;
+  std::atomic<bool>& known = vouched.at(static_cast<size_t>(stream.device_index()))[static_cast<size_t>(id)];
+  if (!known.load(std::memory_order_relaxed)) {
+    translated([&] { Device(stream.device_index()).vouch_stream(handle, DARN_VOUCH_ALIVE); });
+    known.store(true, std::memory_order_relaxed);
+  }
+  return handle;
 }
 
 void free_block(void* block) {
+  if (block == nullptr) return;
+  trace_free(block);
   translated([block] {
     BlockInfo info;
-    info.struct_size = sizeof info;
-    const bool profiled = c10::memoryProfilingEnabled() && darn_find_block(block, &info) == DARN_OK;
+    const bool profiled = c10::memoryProfilingEnabled() && find_quietly(block, info);
     darn::free(block);
     if (profiled) report_to_profiler(info, -1);
   });
 }
 
-}  // namespace
+Allocator::Allocator(std::string name)
+    : name_(std::move(name)), never_cache_(c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true) {}
 
 // The context is the block itself, as raw_allocate() and copy-on-write expect.
 c10::DataPtr Allocator::allocate(size_t size) {
   const DeviceIndex device = current_device();
-  void* block = allocate_on_current_stream(device, size);
-  return {block, block, free_block, c10::Device(c10::kCUDA, device)};
+  const bool cached = is_caching();
+  void* block = nullptr;
+  if (size > 0)
+    block = cached ? allocate_block(device, size, vouch_if_own(c10::cuda::getCurrentCUDAStream(device)))
+                   : allocate_uncached(size);
+  return {block, block, cached ? free_block : free_uncached, c10::Device(c10::kCUDA, device)};
 }
 
-c10::DeleterFnPtr Allocator::raw_deleter() const { return free_block; }
+#if DARN_TORCH_HAS_CAPTURE_MARKS_AND_ADDRESSES
+c10::DataPtr Allocator::allocateWithAddress(size_t size, void* address) {
+  if (size == 0) return allocate(0);
+  const DeviceIndex device = current_device();
+  translated([&] {
+    Device(device).allocate_at(address, size, vouch_if_own(c10::cuda::getCurrentCUDAStream(device)));
+    announce(address);
+  });
+  return {address, address, free_block, c10::Device(c10::kCUDA, device)};
+}
+#endif
 
-void* Allocator::raw_alloc(size_t size) { return allocate_on_current_stream(current_device(), size); }
+c10::DeleterFnPtr Allocator::raw_deleter() const { return is_caching() ? free_block : free_uncached; }
+
+void* Allocator::raw_alloc(size_t size) { return allocate(size).release_context(); }
 
 void* Allocator::raw_alloc_with_stream(size_t size, cudaStream_t stream) {
-  return size == 0 ? nullptr : allocate_block(current_device(), size, stream);
+  if (size == 0) return nullptr;
+  return is_caching() ? allocate_block(current_device(), size, stream) : allocate_uncached(size);
 }
 
-void Allocator::raw_delete(void* block) { free_block(block); }
+// Caching may have been switched since the block was allocated.
+void Allocator::raw_delete(void* block) {
+  BlockInfo info;
+  (has_allocated_uncached && !find_quietly(block, info) ? free_uncached : free_block)(block);
+}
 
 void Allocator::copy_data(void* destination, const void* source, size_t size) const {
   C10_CUDA_CHECK(cudaMemcpy(destination, source, size, cudaMemcpyDeviceToDevice));

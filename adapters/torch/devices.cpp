@@ -1,26 +1,63 @@
 // Limits, trimming and statistics.
 
+#include <c10/util/env.h>
+
 #include <algorithm>
 
 #include "allocator.hpp"
-#include "errors.hpp"
 
 namespace darn::torch {
 namespace {
 
-c10::CachingAllocator::StatArray to_torch(const darn_gauges& gauges) {
+std::atomic<int64_t> rejections{0};
+
+c10::CachingAllocator::StatArray to_stats(const darn_gauges& gauges) {
   const auto convert = [](const darn_gauge& gauge) {
     return c10::CachingAllocator::Stat{gauge.current, gauge.peak, gauge.added, gauge.removed};
   };
   return {convert(gauges.all), convert(gauges.small), convert(gauges.large)};
 }
 
+// Such as the one that frees tensors which other processes have finished with.
+void run_free_memory_callbacks(void* /*user*/, int /*device*/) {
+  guarded([] {
+    auto* registry = c10::FreeCudaMemoryCallbacksRegistry();
+    for (const std::string& name : registry->Keys()) registry->Create(name)->Execute();
+  });
+}
+
+// PyTorch's settings, as darn's.
+std::string translate_settings() {
+  std::string settings;
+  if (const double fraction = configured_memory_fraction(); fraction < 1)
+    settings += c10::str("limit:", fraction * 100, "%,");
+  // With this, NCCL registers all memory, and learns only of whole segments that come and go.
+  for (const char* name :
+       {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"}) {
+    const std::string value = c10::utils::get_env(name).value_or("0");
+    if (value.find_first_of("1yYtT") == 0 && !Config::expandable_segments()) settings += "strategy:segments,";
+  }
+  return settings;
+}
+
 }  // namespace
 
-void Allocator::init(int device_count) { device_count_ = device_count; }
+void Allocator::init(int device_count) {
+  if (device_count == 0 || device_count_.exchange(device_count) != 0) return;
+  translated([] {
+    if (const std::string settings = translate_settings(); !settings.empty()) configure(settings.c_str());
+    add_callbacks({.on_miss = run_free_memory_callbacks});
+  });
+#if DARN_TORCH_HAS_OOM_REJECTION
+  attachOomRejectionObserver([](int64_t, size_t, size_t, size_t) { ++rejections; });
+#endif
+}
 
-void Allocator::emptyCache(MempoolId_t /*pool*/) {
-  for (int device = 0; device < device_count_; ++device) translated([device] { Device(device).trim(); });
+void Allocator::emptyCache(MempoolId_t pool) {
+  for (int device = 0; device < device_count_; ++device) {
+    translated(
+        [&] { pool == MempoolId_t{} ? Device(device).trim() : Device(device).trim_pool(to_darn(pool)); });
+  }
 }
 
 double Allocator::getMemoryFraction(DeviceIndex device) {
@@ -41,39 +78,59 @@ void Allocator::cacheInfo(DeviceIndex device, size_t* largest) {
 caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device) {
   const Stats stats = translated([device] { return Device(device).stats(); });
   caching::DeviceStats out;
-  out.allocation = to_torch(stats.live_blocks);
-  out.allocated_bytes = to_torch(stats.live_bytes);
-  out.active = to_torch(stats.active_blocks);
-  out.active_bytes = to_torch(stats.active_bytes);
-  out.requested_bytes = to_torch(stats.requested_bytes);
-  out.reserved_bytes = to_torch(stats.reserved_bytes);
-  out.segment = to_torch(stats.segments);
-  out.inactive_split = to_torch(stats.split_holes);
-  out.inactive_split_bytes = to_torch(stats.split_hole_bytes);
+  out.allocation = to_stats(stats.live_blocks);
+  out.allocated_bytes = to_stats(stats.live_bytes);
+  out.active = to_stats(stats.active_blocks);
+  out.active_bytes = to_stats(stats.active_bytes);
+  out.requested_bytes = to_stats(stats.requested_bytes);
+  out.reserved_bytes = to_stats(stats.reserved_bytes);
+  out.segment = to_stats(stats.segments);
+  out.inactive_split = to_stats(stats.split_holes);
+  out.inactive_split_bytes = to_stats(stats.split_hole_bytes);
   out.num_alloc_retries = stats.recoveries;
   out.num_ooms = stats.out_of_memory;
   out.num_sync_all_streams = stats.device_waits;
   out.num_device_alloc = stats.growths;
   out.num_device_free = stats.shrinks;
   out.max_split_size = -1;  // as PyTorch reports "no limit"; no block is ever oversize
+#if DARN_TORCH_HAS_OOM_REJECTION
+  out.num_oom_rejections = rejections;
+#endif
+#if DARN_TORCH_HAS_CAPTURE_MARKS_AND_ADDRESSES
+  for (const darn_pool_info& pool : Device(device).pools())
+    out.reserved_bytes_by_private_pools[to_torch(pool.id)] = to_stats(pool.reserved_bytes);
+#endif
   return out;
 }
 
 void Allocator::resetAccumulatedStats(DeviceIndex device) {
   translated([device] { Device(device).reset_totals(); });
+  rejections = 0;
 }
 
 void Allocator::resetPeakStats(DeviceIndex device) {
   translated([device] { Device(device).reset_peaks(); });
 }
 
-// Without peer access, the plain copy refuses mapped memory of two devices.
-cudaError_t Allocator::memcpyAsync(void* destination, int destination_device, const void* source,
-                                   int source_device, size_t size, cudaStream_t stream, bool peer_access) {
-  if (peer_access || destination_device == source_device) {
-    return cudaMemcpyAsync(destination, source, size, cudaMemcpyDeviceToDevice, stream);
-  }
-  return cudaMemcpyPeerAsync(destination, destination_device, source, source_device, size, stream);
+// Observers can never be removed, so they are never destroyed.
+void Allocator::attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) {
+  const auto notify = [](void* user, int device, size_t size, size_t limit, size_t free_bytes) {
+    guarded([&] { (*static_cast<caching::OutOfMemoryObserver*>(user))(device, size, limit, free_bytes); });
+  };
+  translated([&] { add_callbacks({.user = new auto(std::move(observer)), .on_out_of_memory = notify}); });
 }
+
+#if DARN_TORCH_HAS_OOM_REJECTION
+// darn always applies the limit before it calls the driver; the setting only asks to be told.
+void Allocator::attachOomRejectionObserver(caching::OomRejectionObserver observer) {
+  attachOutOfMemoryObserver(
+      [observer = std::move(observer)](int64_t device, size_t size, size_t limit, size_t) {
+        const auto reserved =
+            static_cast<size_t>(Device(static_cast<int>(device)).stats().reserved_bytes.all.current);
+        if (!Config::throw_on_cudamalloc_oom() || reserved + size <= limit) return;
+        observer(device, size, reserved, limit);
+      });
+}
+#endif
 
 }  // namespace darn::torch

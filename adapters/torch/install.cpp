@@ -1,3 +1,5 @@
+#include <c10/util/env.h>
+
 #include "allocator.hpp"
 
 namespace darn::torch {
@@ -5,8 +7,11 @@ namespace {
 
 // PyTorch asserts that a `backend:` in its settings equals the allocator's name, so darn answers to that.
 std::string choose_name() {
-  const std::string settings = c10::CachingAllocator::getAllocatorSettings();
-  return settings.find("backend") == std::string::npos ? "darn" : caching::get()->name();
+  for (const char* variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
+    if (c10::utils::get_env(variable).value_or("").find("backend") != std::string::npos)
+      return caching::get()->name();
+  }
+  return "darn";
 }
 
 }  // namespace
@@ -30,4 +35,10 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
     failure = error.what();
   }
   return failure.c_str();
+}
+
+// Makes a pool that has not allocated yet use plain segments. Returns null, or why it failed.
+extern "C" [[gnu::visibility("default")]] const char* darn_torch_make_plain(int device, uint64_t high,
+                                                                            uint64_t low) noexcept {
+  return darn_set_pool_flag(device, {high, low}, DARN_POOL_PLAIN, 1) == DARN_OK ? nullptr : darn_last_error();
 }

@@ -34,6 +34,9 @@ DARN_API darn_status darn_device_count(int* count) DARN_NOEXCEPT;
  * Size 0 gives null. */
 DARN_API darn_status darn_allocate(int device, size_t size, darn_stream stream, void** block) DARN_NOEXCEPT;
 
+/* As darn_allocate(), at an address that an earlier block of the same pool had and that is idle now. */
+DARN_API darn_status darn_allocate_at(int device, size_t size, darn_stream stream, void* block) DARN_NOEXCEPT;
+
 /* Frees a block in the order of the stream that it was allocated on. Work already queued there may still use
  * it. Null is harmless. */
 DARN_API darn_status darn_free(void* block) DARN_NOEXCEPT;
@@ -50,18 +53,20 @@ DARN_API darn_status darn_find_block(const void* pointer, darn_block_info* info)
 /* Makes a promise about a stream; see darn_vouch. It covers the stream's earlier blocks too. */
 DARN_API darn_status darn_vouch_stream(int device, darn_stream stream, darn_vouch promise) DARN_NOEXCEPT;
 
-/* Ends that promise; call it before destroying the stream. It also gives up the memory that darn keeps for
- * graphs captured on the stream without an announcement. */
+/* Ends that promise; call it before destroying the stream. For a stream without a promise, it gives up the
+ * memory that darn keeps for graphs that were captured under that handle without a route. */
 DARN_API darn_status darn_retire_stream(int device, darn_stream stream) DARN_NOEXCEPT;
 
 /* Announce a stream capture on `device`: call the first before it begins and the second after it ends. In
- * between, darn does nothing that would invalidate it. Announcements nest. */
+ * between, darn does nothing that would invalidate it. Announcements nest. A capture that allocates needs a
+ * route to a pool instead; see darn_route. */
 DARN_API darn_status darn_begin_capture(int device) DARN_NOEXCEPT;
 DARN_API darn_status darn_end_capture(int device) DARN_NOEXCEPT;
 
 /* ---- Devices ---- */
 
-/* Gives idle memory back to the driver. Waits for the device if there is any, except during a capture. */
+/* Gives back the idle memory of the default pool and of pools that are no longer in use. Waits for the device
+ * if there is any, except during a capture. */
 DARN_API darn_status darn_trim(int device) DARN_NOEXCEPT;
 
 /* Limit the memory that darn holds from the driver. Memory already held above the limit stays until it is
@@ -71,10 +76,76 @@ DARN_API darn_status darn_set_limit_fraction(int device, double fraction) DARN_N
 
 DARN_API darn_status darn_get_device_info(int device, darn_device_info* info) DARN_NOEXCEPT;
 
+/* Lets kernels on `device` use all of darn's memory on `peer`, present and future. */
+DARN_API darn_status darn_enable_peer_access(int device, int peer) DARN_NOEXCEPT;
+
 /* None of these three touches a device that darn has not used; its statistics are all zero. */
 DARN_API darn_status darn_get_stats(int device, darn_stats* stats) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_peaks(int device) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_totals(int device) DARN_NOEXCEPT;
+
+/* ---- Pools ---- */
+
+/* Adds one to a pool's use count, creating the pool if it is new. `backing` may be null, and matters only to
+ * a new pool; its `destroy` is called in any case. */
+DARN_API darn_status darn_retain_pool(int device, darn_pool_id pool,
+                                      const darn_backing* backing) DARN_NOEXCEPT;
+
+/* Takes one off. At zero the pool's blocks stay valid, and its idle memory goes at the next trim. */
+DARN_API darn_status darn_release_pool(int device, darn_pool_id pool) DARN_NOEXCEPT;
+
+DARN_API darn_status darn_set_pool_flag(int device, darn_pool_id pool, darn_pool_flag flag,
+                                        int on) DARN_NOEXCEPT;
+
+/* As darn_trim() for one pool. It does nothing while a graph or checkpoint may use the pool's memory. */
+DARN_API darn_status darn_trim_pool(int device, darn_pool_id pool) DARN_NOEXCEPT;
+
+/* Calls `visit`, with no lock held, for each pool but the default one. */
+DARN_API darn_status darn_visit_pools(int device, void (*visit)(void* user, const darn_pool_info* pool),
+                                      void* user) DARN_NOEXCEPT;
+
+/* A pool has at most one route, which counts as a use and creates the pool if it is new. A request goes to
+ * the newest route that accepts it. The route of a capture that has failed ends by itself, if its stream is
+ * vouched for; ending it again is harmless. */
+DARN_API darn_status darn_begin_route(int device, darn_pool_id pool, const darn_route* route) DARN_NOEXCEPT;
+DARN_API darn_status darn_end_route(int device, darn_pool_id pool) DARN_NOEXCEPT;
+
+/* Records a pool's live blocks. From then on the pool keeps its memory in place while it is in use. */
+DARN_API darn_status darn_save_checkpoint(int device, darn_pool_id pool,
+                                          darn_checkpoint** checkpoint) DARN_NOEXCEPT;
+
+/* Frees every live block of the pool, and makes the recorded ones live again at their addresses. `visit` is
+ * then called for each freed block, and for each revived one. A checkpoint can be restored many times. */
+DARN_API darn_status darn_restore_checkpoint(const darn_checkpoint* checkpoint,
+                                             void (*visit)(void* user, void* block, int revived),
+                                             void* user) DARN_NOEXCEPT;
+DARN_API void darn_destroy_checkpoint(darn_checkpoint* checkpoint) DARN_NOEXCEPT;
+
+/* ---- History and snapshots ---- */
+
+/* These two apply to all devices, and touch none. */
+DARN_API darn_status darn_set_history(const darn_history_options* options) DARN_NOEXCEPT;
+DARN_API darn_status darn_add_callbacks(const darn_callbacks* callbacks) DARN_NOEXCEPT;
+
+/* Adds a note to the history, if that is on: about a live block, or, if `block` is null, about `device`. The
+ * note's content is its context. */
+DARN_API darn_status darn_add_note(int device, void* block) DARN_NOEXCEPT;
+
+/* Visits a device's segments by address, then its history. `pool` may be null, for all pools. */
+DARN_API darn_status darn_snapshot(int device, const darn_pool_id* pool,
+                                   const darn_snapshot_visitor* visitor) DARN_NOEXCEPT;
+
+/* ---- Sharing between processes ---- */
+
+/* Makes a handle with which another process of the same user can map a live block. It is valid until the
+ * block is freed. The importer can also see whatever else lies in the block's pages. */
+DARN_API darn_status darn_export(void* block, darn_shared_block* shared) DARN_NOEXCEPT;
+
+/* Maps what a handle names; a cudaIpcMemHandle_t works too. Importing a handle again gives the same `base`,
+ * and each import needs its own close. The last close waits for the device. */
+DARN_API darn_status darn_import(int device, const void* handle, size_t handle_size,
+                                 void** base) DARN_NOEXCEPT;
+DARN_API darn_status darn_close_import(int device, void* base) DARN_NOEXCEPT;
 
 /* NOLINTEND(modernize-redundant-void-arg) */
 #endif

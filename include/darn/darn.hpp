@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <stdexcept>
 #include <string_view>
+#include <vector>
 
 #include "darn/darn.h"
 
@@ -14,6 +16,8 @@ using Stream = darn_stream;
 using Stats = darn_stats;
 using DeviceInfo = darn_device_info;
 using BlockInfo = darn_block_info;
+using PoolId = darn_pool_id;
+using SharedBlock = darn_shared_block;
 
 class Error : public std::runtime_error {
  public:
@@ -65,6 +69,47 @@ inline BlockInfo find_block(const void* pointer) {
   return detail::query<BlockInfo>(darn_find_block, pointer);
 }
 
+inline SharedBlock export_block(void* block) { return detail::query<SharedBlock>(darn_export, block); }
+
+inline void set_history(darn_history_options options) {
+  options.struct_size = sizeof options;
+  detail::check(darn_set_history(&options));
+}
+
+inline void add_callbacks(darn_callbacks callbacks) {
+  callbacks.struct_size = sizeof callbacks;
+  detail::check(darn_add_callbacks(&callbacks));
+}
+
+// The live blocks of a pool at one moment.
+class Checkpoint {
+ public:
+  struct Change {
+    std::vector<void*> freed;
+    std::vector<void*> revived;  // an address may be in both
+  };
+
+  Checkpoint(int device, PoolId pool) {
+    darn_checkpoint* saved = nullptr;
+    detail::check(darn_save_checkpoint(device, pool, &saved));
+    saved_.reset(saved);
+  }
+
+  Change restore() const {
+    Change change;
+    const auto note = [](void* user, void* block, int revived) {
+      Change& into = *static_cast<Change*>(user);
+      (revived != 0 ? into.revived : into.freed).push_back(block);
+    };
+    detail::check(darn_restore_checkpoint(saved_.get(), note, &change));
+    return change;
+  }
+
+ private:
+  std::unique_ptr<darn_checkpoint, decltype(&darn_destroy_checkpoint)> saved_{nullptr,
+                                                                              darn_destroy_checkpoint};
+};
+
 // A handle to darn's memory on one device. It holds nothing but the device's number.
 class Device {
  public:
@@ -76,6 +121,10 @@ class Device {
     void* block = nullptr;
     detail::check(darn_allocate(ordinal_, size, stream, &block));
     return block;
+  }
+
+  void allocate_at(void* block, std::size_t size, Stream stream) const {
+    detail::check(darn_allocate_at(ordinal_, size, stream, block));
   }
 
   // Here and below, `stream` belongs to this device.
@@ -100,6 +149,47 @@ class Device {
   Stats stats() const { return detail::query<Stats>(darn_get_stats, ordinal_); }
   void reset_peaks() const { detail::check(darn_reset_peaks(ordinal_)); }
   void reset_totals() const { detail::check(darn_reset_totals(ordinal_)); }
+
+  void enable_peer_access(int peer) const { detail::check(darn_enable_peer_access(ordinal_, peer)); }
+
+  void retain_pool(PoolId pool) const { detail::check(darn_retain_pool(ordinal_, pool, nullptr)); }
+  void retain_pool(PoolId pool, darn_backing backing) const {
+    backing.struct_size = sizeof backing;
+    detail::check(darn_retain_pool(ordinal_, pool, &backing));
+  }
+  void release_pool(PoolId pool) const { detail::check(darn_release_pool(ordinal_, pool)); }
+  void set_pool_flag(PoolId pool, darn_pool_flag flag, bool on = true) const {
+    detail::check(darn_set_pool_flag(ordinal_, pool, flag, on ? 1 : 0));
+  }
+  void trim_pool(PoolId pool) const { detail::check(darn_trim_pool(ordinal_, pool)); }
+
+  std::vector<darn_pool_info> pools() const {
+    std::vector<darn_pool_info> found;
+    const auto note = [](void* user, const darn_pool_info* pool) {
+      static_cast<decltype(&found)>(user)->push_back(*pool);
+    };
+    detail::check(darn_visit_pools(ordinal_, note, &found));
+    return found;
+  }
+
+  void begin_route(PoolId pool, darn_route route = {}) const {
+    route.struct_size = sizeof route;
+    detail::check(darn_begin_route(ordinal_, pool, &route));
+  }
+  void end_route(PoolId pool) const { detail::check(darn_end_route(ordinal_, pool)); }
+
+  void add_note(void* block = nullptr) const { detail::check(darn_add_note(ordinal_, block)); }
+  void snapshot(darn_snapshot_visitor visitor, const PoolId* pool = nullptr) const {
+    visitor.struct_size = sizeof visitor;
+    detail::check(darn_snapshot(ordinal_, pool, &visitor));
+  }
+
+  // The import closes with the last copy of the pointer.
+  std::shared_ptr<void> import(const void* handle, std::size_t handle_size) const {
+    void* base = nullptr;
+    detail::check(darn_import(ordinal_, handle, handle_size, &base));
+    return {base, [ordinal = ordinal_](void* mapped) { darn_close_import(ordinal, mapped); }};
+  }
 
  private:
   int ordinal_;

@@ -25,7 +25,8 @@ typedef void* darn_stream;
 
 /* What a caller promises about a stream. */
 typedef enum darn_vouch {
-  /* It stays alive until darn_retire_stream(). Warm calls then need no driver call. */
+  /* It stays alive until darn_retire_stream(). Warm calls then need no driver call, so darn
+   * cannot see a capture there: one that allocates must have a route. */
   DARN_VOUCH_ALIVE = 1,
   /* As above, and every use of its blocks on another stream is recorded. Its idle memory can then pass to
    * other streams while the rest of the device is busy. */
@@ -36,6 +37,12 @@ typedef enum darn_strategy {
   DARN_STRATEGY_STITCH = 0,  /* one heap of pages, stitched where no hole fits */
   DARN_STRATEGY_SEGMENTS = 1 /* cached plain segments */
 } darn_strategy;
+
+/* Names a pool on a device. The caller chooses it; {0, 0} is the default pool. */
+typedef struct darn_pool_id {
+  uint64_t high;
+  uint64_t low;
+} darn_pool_id;
 
 /* A quantity that goes up and down. */
 typedef struct darn_gauge {
@@ -98,7 +105,138 @@ typedef struct darn_block_info {
   darn_stream stream;
   int device;
   int stitched;
+  darn_pool_id pool;
+  void* context; /* see darn_history_options; valid while the block is active */
+  int pending;   /* only in a snapshot */
 } darn_block_info;
+
+/* ---- Pools ---- */
+
+/* A caller's source of plain segments. darn calls these with no lock held. */
+typedef struct darn_backing {
+  size_t struct_size;
+  void* user;
+  void* (*allocate)(void* user, int device, size_t size); /* null means out of memory */
+  void (*release)(void* user, int device, void* segment, size_t size);
+  void (*destroy)(void* user); /* optional; called once, after the last release */
+} darn_backing;
+
+typedef enum darn_pool_flag {
+  /* The default pool may borrow this pool's idle memory rather than run out. */
+  DARN_POOL_LENDS = 1,
+  /* These two can be set only before the pool's first allocation. */
+  DARN_POOL_PLAIN = 2,   /* segments from cudaMalloc, which cudaIpcGetMemHandle accepts */
+  DARN_POOL_NO_SPLIT = 4 /* plain segments, one block in each */
+} darn_pool_flag;
+
+/* Sends some requests to a pool. */
+typedef struct darn_route {
+  size_t struct_size;
+  void* user;
+  /* Asked for each request, on its thread, with no lock held. If null, the route takes every request of the
+   * thread that began it. */
+  int (*accepts)(void* user, darn_stream stream);
+  void (*destroy)(void* user); /* optional; called once, even if the route is refused */
+  /* Nonzero if the route serves a capture that is about to begin on `capture_stream`. That announces the
+   * capture, and makes the pool keep its memory in place for as long as it is in use. */
+  int for_capture;
+  darn_stream capture_stream;
+} darn_route;
+
+typedef struct darn_pool_info {
+  size_t struct_size;
+  darn_pool_id id;
+  int use_count;
+  darn_gauges reserved_bytes;
+} darn_pool_info;
+
+/* The live blocks of a pool at one moment. */
+typedef struct darn_checkpoint darn_checkpoint;
+
+/* ---- History and snapshots ---- */
+
+typedef enum darn_action {
+  DARN_ACTION_ALLOCATE = 0,
+  DARN_ACTION_FREE = 1,          /* live to pending */
+  DARN_ACTION_FREE_FINISHED = 2, /* pending to idle; at once if no use was recorded */
+  DARN_ACTION_SEGMENT_ALLOCATE = 3,
+  DARN_ACTION_SEGMENT_FREE = 4, /* comes before the segment is really freed */
+  DARN_ACTION_MAP = 5,
+  DARN_ACTION_UNMAP = 6,
+  DARN_ACTION_SNAPSHOT = 7,
+  DARN_ACTION_OUT_OF_MEMORY = 8, /* `address` holds the bytes that the driver has free */
+  DARN_ACTION_BLOCK_NOTE = 9,
+  DARN_ACTION_NOTE = 10
+} darn_action;
+
+typedef struct darn_event {
+  size_t struct_size;
+  darn_action action;
+  int device;
+  uintptr_t address;
+  size_t size; /* for a block, the requested size */
+  darn_stream stream;
+  darn_pool_id pool;
+  int64_t time_ns;     /* since the Unix epoch */
+  void* context;       /* of the call that caused the event */
+  void* block_context; /* of the call that allocated the block */
+} darn_event;
+
+typedef struct darn_history_options {
+  size_t struct_size;
+  size_t max_events; /* for each device; the oldest go first. 0 switches history off and clears it. */
+  uint32_t skipped;  /* bit N set: leave out action N */
+  int clear;         /* nonzero: drop the events recorded so far */
+  /* Optional. A context is whatever the caller wants kept with events and blocks, such as a stack; it may be
+   * null. darn calls both functions with no lock held. */
+  void* (*capture_context)(darn_action action);
+  void (*release_context)(void* context);
+} darn_history_options;
+
+/* Each function is optional. */
+typedef struct darn_callbacks {
+  size_t struct_size;
+  void* user;
+  /* Every event, whether history is on or not. It runs under the device's lock, so it must not call darn. */
+  void (*on_event)(void* user, const darn_event* event);
+  /* Before the driver is asked for memory. It may free blocks. */
+  void (*on_miss)(void* user, int device);
+  /* Before a request fails. It may call darn. */
+  void (*on_out_of_memory)(void* user, int device, size_t size, size_t limit_bytes, size_t free_bytes);
+} darn_callbacks;
+
+/* Consecutive addresses of one pool and stream. A stitched block is a segment of its own, and its pieces are
+ * left out of the others, so the sizes add up to the reserved bytes. */
+typedef struct darn_segment_info {
+  size_t struct_size;
+  uintptr_t address;
+  size_t size;
+  darn_stream stream;
+  darn_pool_id pool;
+  int device;
+  int plain;
+  int small;      /* it counts towards the small reserved bytes */
+  int64_t serial; /* plain segments: rises in the order of their creation */
+  void* context;
+} darn_segment_info;
+
+/* Each function is optional, and is called with no lock held. What it is given lasts only for the call. */
+typedef struct darn_snapshot_visitor {
+  size_t struct_size;
+  void* user;
+  void (*on_segment)(void* user, const darn_segment_info* segment);
+  void (*on_block)(void* user, const darn_block_info* block); /* the last segment's active blocks, in order */
+  void (*on_event)(void* user, const darn_event* event);      /* oldest first */
+} darn_snapshot_visitor;
+
+/* ---- Sharing between processes ---- */
+
+typedef struct darn_shared_block {
+  size_t struct_size;
+  size_t offset; /* of the block from what the handle imports */
+  size_t handle_size;
+  unsigned char handle[128];
+} darn_shared_block;
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */
 #endif

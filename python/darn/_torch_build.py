@@ -11,7 +11,7 @@ from pathlib import Path
 from . import _build, _library
 from ._errors import DarnError
 
-SUPPORTED = [(2, 11)]
+OLDEST, NEWEST = (2, 9), (2, 16)
 _ADAPTER = _library.PACKAGE / "adapters" / "torch"
 _INCLUDE = _library.PACKAGE / "include"
 
@@ -58,8 +58,8 @@ def build_adapter(torch: Torch) -> Path:
         raise DarnError(
             f"torch {torch.version} was built without CUDA, so it has no CUDA allocator to replace"
         )
-    if torch.release not in SUPPORTED:
-        known = ", ".join(f"{major}.{minor}" for major, minor in SUPPORTED)
+    if not OLDEST <= torch.release <= NEWEST:
+        known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
         raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
     return build(torch, "adapter", sorted(_ADAPTER.glob("*.cpp")), headers=list(_ADAPTER.glob("*.hpp")))
 
@@ -100,6 +100,7 @@ def compile_flags(torch: Torch) -> list[str]:
             f"restore them with `pip install --force-reinstall torch=={torch.version.partition('+')[0]}`"
         )
     flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}", f"-I{_INCLUDE}"]
+    flags.append("-DDARN_TORCH={}{:02}".format(*torch.release))
     for folder in (include, *_cuda_includes(torch)):
         if folder != Path("/usr/include"):  # naming it breaks the compiler's own search order
             flags += ["-isystem", str(folder)]

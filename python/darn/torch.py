@@ -2,10 +2,14 @@
 
 import ctypes
 import threading
+from typing import TYPE_CHECKING
 
 from ._errors import DarnError
 
-__all__ = ["install", "is_installed"]
+if TYPE_CHECKING:
+    from torch.cuda import MemPool
+
+__all__ = ["install", "is_installed", "plain_pool"]
 
 _lock = threading.RLock()  # importing torch under `darn run` installs too
 _adapter: ctypes.CDLL | None = None
@@ -45,6 +49,24 @@ def install() -> None:
         if (failure := adapter.darn_torch_install()) is not None:
             raise DarnError(failure.decode(errors="replace"))
         _adapter = adapter
+
+
+def plain_pool() -> "MemPool":
+    """A `torch.cuda.MemPool` of plain cudaMalloc segments, on the current device.
+
+    Use it for tensors that a library passes to `cudaIpcGetMemHandle` itself, or that go to a process without
+    darn. If darn is not installed, it is an ordinary pool.
+    """
+    import torch
+
+    torch.cuda.init()
+    pool = torch.cuda.MemPool()
+    if _adapter is not None:
+        make_plain = _adapter.darn_torch_make_plain
+        make_plain.restype = ctypes.c_char_p
+        if (failure := make_plain(torch.cuda.current_device(), *map(ctypes.c_uint64, pool.id))) is not None:
+            raise DarnError(failure.decode(errors="replace"))
+    return pool
 
 
 def _too_late(reserved: int) -> str:

@@ -26,6 +26,7 @@ Result<DeviceAllocator*> Allocator::device(int ordinal) {
   if (slot.owner == nullptr) {
     DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_));
     slot.owner = std::move(created);
+    slot.owner->set_hooks(hooks_.back(), false);
     slot.opened.store(slot.owner.get(), std::memory_order_release);
   }
   return slot.owner.get();
@@ -57,7 +58,10 @@ Status Allocator::record_stream(Address address, int ordinal, StreamHandle strea
   if (address == 0) return {};
   DARN_LET(user, device(ordinal));
   DARN_LET(identified, user->timeline().identify(stream));
-  const StreamUse use{&user->timeline(), identified};
+  Timeline& timeline = user->timeline();
+  const bool in_capture =
+      timeline.capture_announced() && timeline.is_capturing(stream).value_or(identified.captured);
+  const StreamUse use{&timeline, identified, in_capture};
   if (ask_devices(address, [&](DeviceAllocator& device) { return device.record_use(address, use); }))
     return {};
   return bad_pointer("record a stream on", address);
@@ -74,6 +78,51 @@ Result<darn_block_info> Allocator::find_block(Address address) {
                 concat(format_address(address),
                        ours ? " is in no live block: it was already freed, or never allocated"
                             : " is foreign: darn did not allocate it, or has since released it"));
+}
+
+Result<darn_shared_block> Allocator::export_block(Address address) {
+  std::optional<Result<darn_shared_block>> shared;
+  ask_devices(address,
+              [&](DeviceAllocator& device) { return (shared = device.export_block(address)).has_value(); });
+  return shared ? std::move(*shared) : bad_pointer("export", address);
+}
+
+Status Allocator::add_note(int ordinal, Address block) {
+  if (block != 0) {
+    const bool found = ask_devices(block, [&](DeviceAllocator& device) { return device.add_note(block); });
+    return found ? Status() : bad_pointer("annotate", block);
+  }
+  DARN_LET(target, device_if_open(ordinal));
+  if (target == nullptr) {
+    const std::lock_guard lock(open_mutex_);
+    if (hooks_.back().history.max_events == 0) return {};
+  }
+  DARN_LET(noted, device(ordinal));
+  noted->add_note(0);
+  return {};
+}
+
+template <typename Edit>
+void Allocator::change_hooks(bool clear_history, Edit edit) {
+  const std::lock_guard lock(open_mutex_);
+  Hooks& hooks = hooks_.emplace_back(Hooks(hooks_.back()));
+  edit(hooks);
+  hooks.wants_events =
+      hooks.history.max_events > 0 ||
+      std::ranges::any_of(hooks.callbacks, [](const auto& known) { return known.on_event != nullptr; });
+  for (const Slot& slot : devices_) {
+    if (slot.owner != nullptr) slot.owner->set_hooks(hooks, clear_history);
+  }
+}
+
+void Allocator::set_history(const darn_history_options& options) {
+  change_hooks(options.clear != 0, [&](Hooks& hooks) {
+    hooks.history = options.max_events > 0 ? options : darn_history_options{};
+  });
+}
+
+void Allocator::add_callbacks(const darn_callbacks& callbacks) {
+  change_hooks(false, [&](Hooks& hooks) { hooks.callbacks.push_back(callbacks); });
 }
 
 Status Allocator::bad_pointer(const char* action, Address address) {

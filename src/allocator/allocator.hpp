@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -42,7 +43,7 @@ class Allocator {
     if (arena == nullptr) return false;
     std::unique_lock lock(arena->lock);
     Block** slot = arena->blocks.slot(address);
-    if (*slot == nullptr || (*slot)->annotated) return false;
+    if (*slot == nullptr || (*slot)->annotated || !arena->open_to_frees) return false;
     arena->tally.freed((*slot)->size);
     const bool overdrawn = arena->release(slot);
     lock.unlock();
@@ -56,6 +57,11 @@ class Allocator {
   // `stream` belongs to device `ordinal`, which need not be the block's.
   Status record_stream(Address address, int ordinal, StreamHandle stream);
   Result<darn_block_info> find_block(Address address);
+  Result<darn_shared_block> export_block(Address address);
+  Status add_note(int ordinal, Address block);
+
+  void set_history(const darn_history_options& options);
+  void add_callbacks(const darn_callbacks& callbacks);
 
  private:
   struct Slot {
@@ -71,12 +77,15 @@ class Allocator {
   // Whether `ask` returns true for some open device; the one that probably holds `address` is asked first.
   template <typename Ask>
   bool ask_devices(Address address, Ask ask);
+  template <typename Edit>
+  void change_hooks(bool clear_history, Edit edit);
   Status bad_pointer(const char* action, Address address);
 
   const std::unique_ptr<Driver> driver_;
   const Settings settings_;
   ArenasByAddress owners_;
-  std::mutex open_mutex_;
+  std::recursive_mutex open_mutex_;  // also guards hooks_; dropping a context may call darn again
+  std::deque<Hooks> hooks_{1};       // the last is in force; a call may still be reading an earlier one
   std::vector<Slot> devices_;
 };
 

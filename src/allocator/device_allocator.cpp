@@ -7,23 +7,18 @@
 namespace darn::core {
 namespace {
 
-// Keeps an arena from being reused while its request waits unlocked.
-class Visit {
- public:
-  explicit Visit(Arena& arena) : arena_(arena) { ++arena_.visitors; }
-  ~Visit() { --arena_.visitors; }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+// Trimming leaves gaps, and a heap fills those only once it has reached the end of its addresses.
+constexpr std::size_t kDefaultAddressesPerByte = 2;
 
- private:
-  Arena& arena_;
-};
-
-// Trimming leaves gaps, and the heap fills those only once it has reached the end of its addresses.
-constexpr std::size_t kAddressesPerByte = 2;
+// Each heap reserves addresses for a whole device. Pools beyond this many use plain segments.
+constexpr std::ptrdiff_t kMostHeaps = 256;
 
 constexpr int kHandOverRounds = 3;
-constexpr std::size_t kPatienceDoublings = 6;
+
+const Hooks& no_hooks() {
+  static const auto* const hooks = new Hooks;
+  return *hooks;
+}
 
 }  // namespace
 
@@ -43,215 +38,224 @@ DeviceAllocator::DeviceAllocator(std::unique_ptr<Device> device, int ordinal, st
       settings_(settings),
       owners_(owners),
       timeline_(*device_, settings.hand_over),
+      exporter_(*device_),
+      importer_(timeline_, settings.import_patience),
+      hooks_(&no_hooks()),
       arenas_(ordinal, timeline_),
       hand_over_(timeline_, account_, settings.hand_over_allowance) {
+  pool_for({}).use_count = 1;
   set_limit(settings.limit);
 }
 
 DeviceAllocator::~DeviceAllocator() {
+  notes_.clear();
   for (const auto& arena : arenas_.all()) {
     std::vector<Address> active;
     arena->blocks.for_each([&](const Block* block) { active.push_back(block->address); });
     for (const Address address : active) static_cast<void>(arena->release(arena->blocks.slot(address)));
   }
-  if (default_pool_ == nullptr) return;
-  for (const Range segment : default_pool_->segments()) device_->free_segment(segment).ignore();
+  for (const auto& [key, pool] : pools_) {
+    for (const auto& [address, segment] : pool.segments()) {
+      if (pool.backing == nullptr) {
+        device_->free_segment(segment.range).ignore();
+      } else {
+        pool.backing->release(pool.backing->user, ordinal_, to_pointer(address), segment.range.size());
+      }
+    }
+  }
 }
 
-Result<std::unique_ptr<Heap>> DeviceAllocator::create_heap() {
+DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> action)
+    : device(called), context(action ? called.hooks().capture(*action) : nullptr), lock(called.mutex_) {}
+
+DeviceAllocator::Call::~Call() { device.history_.take_dropped(dropped); }
+
+Result<std::unique_ptr<Heap>> DeviceAllocator::create_heap(const Pool& pool) {
+  if (std::ranges::count_if(pools_, [](const auto& entry) { return entry.second.heap() != nullptr; }) >=
+      kMostHeaps) {
+    return Status(DARN_UNAVAILABLE, "too many pools have heaps");
+  }
   if (!mapper_) {
     DARN_LET(flags, Mapper::probe(*device_));
     mapper_.emplace(*device_, account_, flags);
   }
-  return Heap::create(*mapper_, kAddressesPerByte * total_bytes_, settings_.view_limits);
+  const std::size_t addresses = total_bytes_ * (is_default(pool.id) ? kDefaultAddressesPerByte : 1);
+  return Heap::create(*mapper_, addresses, settings_.view_limits);
 }
 
-Result<Pool*> DeviceAllocator::default_pool() {
-  if (default_pool_ != nullptr) return default_pool_.get();
+Status DeviceAllocator::open_pool(Pool& pool) {
+  if (pool.is_open()) return {};
   std::unique_ptr<Heap> heap;
-  if (settings_.strategy == DARN_STRATEGY_SEGMENTS) {
-    strategy_reason_ = "the settings ask for it";
-  } else if (Result<std::unique_ptr<Heap>> created = create_heap(); created.ok()) {
+  std::string reason = "the settings ask for it";
+  if (settings_.strategy == DARN_STRATEGY_STITCH && pool.backing == nullptr && !pool.plain &&
+      !pool.no_split) {
+    Result<std::unique_ptr<Heap>> created = create_heap(pool);
+    if (created.code() == DARN_OUT_OF_MEMORY && !mapper_)
+      return created.take_status();  // full for now; ask again
+    reason =
+        created.ok() ? "the device maps pages" : concat("virtual memory is not usable: ", created.message());
     heap = std::move(*created);
-    strategy_reason_ = "the device maps pages";
-  } else if (created.code() == DARN_OUT_OF_MEMORY && !mapper_) {
-    return created.take_status();  // the card is full for now; decide at the next request
-  } else {
-    strategy_reason_ = concat("virtual memory is not usable: ", created.message());
   }
-  default_pool_ = std::make_unique<Pool>(arenas_, timeline_, std::move(heap));
-  return default_pool_.get();
-}
-
-Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHandle handle) {
-  DARN_LET(stream, timeline_.identify(handle));
-  Lock lock(mutex_);
-  if (requested > total_bytes_) return out_of_memory(requested, "the request is larger than the device");
-
-  Result<Pool*> pool = default_pool();
-  if (!pool.ok()) return out_of_memory(requested, pool.message());
-  Arena& arena = (*pool)->arena_for(stream);
-  const Visit visit(arena);
-  finish_pending_frees();
-  if (arena.swept) hand_over_.wake(lock, arena);
-
-  Result<Block*> block = find_block(lock, arena, round_up(requested, kAlignment));
-  if (block.code() == DARN_OUT_OF_MEMORY) return out_of_memory(requested, block.message());
-  if (!block.ok()) return block.take_status();
-
-  if (View* view = (*block)->view; view != nullptr && stream.in_unannounced_capture) {
-    if (arena.captured_views.insert(view).second) view->enter();
-  }
-
-  std::unique_lock arena_lock(arena.lock);
-  const bool overdrawn = arena.activate(*block, requested);
-  open_if_quiet(arena);
-  arena_lock.unlock();
-  owners_.note((*block)->address, &arena);
-  if (overdrawn) arenas_.settle();
-  return (*block)->address;
-}
-
-// While frees are pending, each request comes this way and polls them, so that they are reused in time.
-void DeviceAllocator::open_if_quiet(Arena& arena) {
-  if (arena.open_to != Arena::kClosed || !arena.stream.vouched || arena.swept || arena.pending_bytes > 0)
-    return;
-  arena.open_to = arena.stream.handle;
-  arenas_by_stream_.note(arena.stream.handle, &arena);
-}
-
-Result<Block*> DeviceAllocator::find_block(Lock& lock, Arena& arena, std::size_t size) {
-  Pool& pool = *arena.pool;
-  DARN_TRY(bound_views(lock, pool));
-  for (int rounds = 0;;) {
-    Result<Placement> placed = pool.place(arena, size, Growth::kForbidden);
-    if (placed.code() == DARN_OUT_OF_MEMORY) break;  // even a view takes a little memory
-    if (!placed.ok()) return placed.take_status();
-    if (placed->block != nullptr) return placed->block;
-    if (await_pending_frees(lock, arena)) continue;
-    if (++rounds > kHandOverRounds || !hand_over_.collect(lock, arena, placed->shortfall)) break;
-  }
-  Result<Block*> block = grow(lock, arena, size);
-  return block.code() == DARN_OUT_OF_MEMORY ? recover(lock, arena, size) : std::move(block);
-}
-
-Result<Block*> DeviceAllocator::grow(Lock& lock, Arena& arena, std::size_t size) {
-  DARN_LET(placed, arena.pool->place(arena, size, Growth::kAllowed));
-  if (placed.block != nullptr) return placed.block;
-  Result<Range> segment = fetch_segment(lock, placed.shortfall, size <= kSmallLimit);
-  if (const std::size_t least = round_up(size, kGranule);
-      segment.code() == DARN_OUT_OF_MEMORY && least < placed.shortfall) {
-    segment = fetch_segment(lock, least, size <= kSmallLimit);
-  }
-  if (!segment.ok()) return segment.take_status();
-  return Pool::place_in(arena, size, *segment);
-}
-
-Result<Range> DeviceAllocator::fetch_segment(Lock& lock, std::size_t size, bool small) {
-  DARN_TRY(account_.admit(size));
-  account_.expect(size);
-  lock.unlock();
-  Result<Address> address = device_->allocate_segment(size);
-  lock.lock();
-  account_.stop_expecting(size);
-  ++account_.stats().driver_calls;
-  if (!address.ok()) return address.take_status();
-  const Segment segment{Range::sized(*address, size), small};
-  account_.grew(segment.kind(), segment.range);
-  return segment.range;
-}
-
-DeviceAllocator::Found DeviceAllocator::find_live(Address address) {
-  const auto look_in = [address](Arena& arena) {
-    Found found{std::unique_lock(arena.lock), &arena, nullptr};
-    found.block = *arena.blocks.slot(address);
-    return found.block != nullptr && found.block->state == Block::State::kLive ? std::move(found) : Found{};
-  };
-  if (Arena* likely = owners_.find(address); likely != nullptr && likely->device == ordinal_) {
-    if (Found found = look_in(*likely); found.block != nullptr) return found;
-  }
-  for (const auto& arena : arenas_.all()) {
-    if (Found found = look_in(*arena); found.block != nullptr) return found;
-  }
+  if (is_default(pool.id)) strategy_reason_ = reason;
+  pool.open(std::move(heap));
   return {};
 }
 
-bool DeviceAllocator::free(Address address) {
-  const Lock lock(mutex_);
-  auto [arena_lock, arena, block] = find_live(address);
-  if (block == nullptr) return false;
-  arena->tally.freed(block->size);
-  if (!block->annotated) {
-    const bool overdrawn = arena->release(arena->blocks.slot(address));
-    arena_lock.unlock();
-    if (overdrawn) arenas_.settle();
-    return true;
+Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHandle handle, Address at) {
+  DARN_LET(stream, timeline_.identify(handle));
+  Call call(*this, DARN_ACTION_ALLOCATE);
+  if (requested > total_bytes_)
+    return out_of_memory(call, requested, handle, "the request is larger than the device");
+
+  Pool& pool = route(call, handle);
+  if (const Status status = open_pool(pool); !status.ok())
+    return out_of_memory(call, requested, handle, status.message());
+  if (!is_default(pool.id) && (stream.captured || timeline_.capture_announced())) pool.freeze(++serial_);
+  Arena& arena = pool.arena_for(stream);
+  const Visit visit(arena);
+  finish_pending_frees(&arena);
+  if (arena.swept) hand_over_.wake(call.lock, arena);
+
+  const std::size_t size = round_up(requested, kAlignment);
+  Result<Taken> taken =
+      at == 0 ? find_block(call, arena, size) : find_block_at(call, arena, Range::sized(at, size));
+  if (taken.code() == DARN_OUT_OF_MEMORY) return out_of_memory(call, requested, handle, taken.message());
+  if (!taken.ok()) return taken.take_status();
+  const Address address = taken->block->address;
+  activate(*taken, requested, call.context);
+  return address;
+}
+
+void DeviceAllocator::activate(Taken taken, std::size_t requested, const Context& context) {
+  auto [arena, block] = taken;
+  const Address address = block->address;
+  if (block->view != nullptr && arena->stream.captured && arena->captured_views.insert(block->view).second) {
+    block->view->enter();
   }
-  block->state = Block::State::kPending;
-  arena->open_to = Arena::kClosed;
+  // While frees are pending, each request comes this way and polls them, so that they are reused in time.
+  const bool watched = hooks().wants_events;
+  const bool quiet = !watched && routes_.empty() && is_default(arena->pool->id) && arena->stream.vouched &&
+                     !arena->swept && arena->pending_bytes == 0;
+
+  std::unique_lock arena_lock(arena->lock);
+  const bool overdrawn = arena->activate(block, requested);
+  if (context != nullptr) notes_on(*arena, *block).context = context;
+  arena->open_to_frees = !watched;
+  if (quiet && arena->open_to == Arena::kClosed) {
+    arena->open_to = arena->stream.handle;
+    arenas_by_stream_.note(arena->stream.handle, arena);
+  }
   arena_lock.unlock();
-  arena->pending_bytes += block->size;
-  arena->newest_pending = block->size;
-  pending_.add(block, notes_.at(block).uses);
-  return true;
-}
 
-bool DeviceAllocator::record_use(Address address, const StreamUse& use) {
-  const Lock lock(mutex_);
-  const Found found = find_live(address);
-  if (found.block == nullptr) return false;
-  if (use.same_as({&timeline_, found.arena->stream})) return true;
-  found.block->annotated = true;
-  Notes& notes = notes_[found.block];
-  notes.arena = found.arena;
-  if (std::ranges::none_of(notes.uses, [&](const StreamUse& known) { return known.same_as(use); })) {
-    notes.uses.push_back(use);
-  }
-  return true;
-}
-
-void DeviceAllocator::finish_pending_frees() {
-  if (pending_.empty()) return;
-  bool overdrawn = false;
-  for (Block* block : pending_.take_finished()) {
-    Arena& arena = *notes_.extract(block).mapped().arena;
-    arena.pending_bytes -= block->size;
-    ++arena.finished_frees;
-    const std::lock_guard arena_lock(arena.lock);
-    block->annotated = false;
-    overdrawn = arena.release(arena.blocks.slot(block->address)) || overdrawn;
-  }
+  owners_.note(address, arena);
   if (overdrawn) arenas_.settle();
+  record(DARN_ACTION_ALLOCATE, *arena, Range::sized(address, requested), context);
 }
 
-// The newest pending block is outside the budget: waiting for the only one would drain the device. Patience
-// doubles with each further budget, so slow kernels cost little memory, and a stream that waits for this very
-// thread costs only a pause.
-bool DeviceAllocator::await_pending_frees(Lock& lock, Arena& arena) {
-  const std::size_t older = arena.pending_bytes - std::min(arena.pending_bytes, arena.newest_pending);
-  if (older <= settings_.pending_budget || timeline_.may_be_capturing()) return false;
-  const std::size_t budgets = older / std::max(settings_.pending_budget, kGranule);
-  const Clock::duration patience =
-      settings_.pending_patience * (1 << std::min(budgets, kPatienceDoublings)) / 2;
-  const std::uint64_t before = arena.finished_frees;
-  poll_for(lock, patience, [&] {
-    finish_pending_frees();
-    return arena.finished_frees != before || !pending_.worth_waiting(patience);
-  });
-  return arena.finished_frees != before;
+Result<DeviceAllocator::Taken> DeviceAllocator::find_block(Call& call, Arena& arena, std::size_t size) {
+  DARN_TRY(bound_views(call.lock, *arena.pool));
+  for (int rounds = 0;;) {
+    Result<Placement> placed = place(call, arena, size, Growth::kForbidden);
+    if (placed.code() == DARN_OUT_OF_MEMORY) break;  // even a view takes a little memory
+    if (!placed.ok()) return placed.take_status();
+    if (placed->block != nullptr) return Taken{&arena, placed->block};
+    if (await_pending_frees(call.lock, arena)) continue;
+    if (++rounds > kHandOverRounds || !hand_over_.collect(call.lock, arena, placed->shortfall)) break;
+  }
+  for (const darn_callbacks& callbacks : hooks().callbacks) {
+    const Unlocked unlocked(call.lock);
+    if (callbacks.on_miss != nullptr) callbacks.on_miss(callbacks.user, ordinal_);
+  }
+  Result<Taken> taken = grow(call, arena, size);
+  return taken.code() == DARN_OUT_OF_MEMORY ? recover(call, arena, size) : std::move(taken);
 }
 
-void DeviceAllocator::retire_stream(StreamHandle handle) {
-  const Lock lock(mutex_);
-  timeline_.retire(handle);
-  if (handle == StreamHandle::kDefault) return;
+Result<DeviceAllocator::Taken> DeviceAllocator::find_block_at(Call& call, Arena& arena, Range range) {
+  if (range.begin % kAlignment == 0 && !range.empty()) {
+    if (Block* block = arena.pool->place_at(arena, range)) return Taken{&arena, block};
+    DARN_TRY(drain(call.lock));
+    if (Block* block = arena.pool->place_at(arena, range)) return Taken{&arena, block};
+  }
+  return Status(DARN_INVALID_ARGUMENT,
+                concat("the ", format_bytes(range.size()), " at ", format_address(range.begin),
+                       " are not idle memory that this pool and stream may use"));
+}
+
+Result<Placement> DeviceAllocator::place(Call& call, Arena& arena, std::size_t size, Growth growth) {
+  Result<Placement> placed = arena.pool->place(arena, size, growth);
+  publish_changes(call, *arena.pool, arena.stream.handle);
+  return placed;
+}
+
+Result<DeviceAllocator::Taken> DeviceAllocator::grow(Call& call, Arena& arena, std::size_t size) {
+  DARN_LET(placed, place(call, arena, size, Growth::kAllowed));
+  if (placed.block != nullptr) return Taken{&arena, placed.block};
+
+  Pool& pool = *arena.pool;
+  Result<Range> range = fetch_segment(call, pool, placed.shortfall);
+  if (const std::size_t least = round_up(size, kGranule);
+      range.code() == DARN_OUT_OF_MEMORY && least < placed.shortfall) {
+    range = fetch_segment(call, pool, least);
+  }
+  if (!range.ok()) return range.take_status();
+  Segment segment{*range, size <= kSmallLimit, ++serial_, call.context};
+  account_.record(segment.change(true));
+  publish_changes(call, pool, arena.stream.handle);
+  return Taken{&arena, pool.place_in(arena, size, std::move(segment))};
+}
+
+Result<Range> DeviceAllocator::fetch_segment(Call& call, const Pool& pool, std::size_t size) {
+  DARN_TRY(account_.admit(size));
+  account_.expect(size);
+  Result<Address> address = [&, backing = pool.backing.get()]() -> Result<Address> {
+    const Unlocked unlocked(call.lock);
+    if (backing == nullptr) return device_->allocate_segment(size);
+    if (void* segment = backing->allocate(backing->user, ordinal_, size)) return to_address(segment);
+    return Status(DARN_OUT_OF_MEMORY, "the pool's own allocator returned null");
+  }();
+  account_.stop_expecting(size);
+  ++account_.stats().driver_calls;
+  if (!address.ok()) return address.take_status();
+  return Range::sized(*address, size);
+}
+
+// Needs the arena's lock too.
+DeviceAllocator::Notes& DeviceAllocator::notes_on(Arena& arena, Block& block) {
+  block.annotated = true;
+  Notes& notes = notes_[&block];
+  notes.arena = &arena;
+  return notes;
+}
+
+// Each arena opens again at its next request, if it may.
+void DeviceAllocator::close_arenas(bool to_frees) {
   for (const auto& arena : arenas_.all()) {
-    if (arena->stream.handle != handle) continue;
-    arena->stream.vouched = arena->stream.in_unannounced_capture = false;
-    for (View* view : std::exchange(arena->captured_views, {})) view->leave(timeline_.now());
-    const std::lock_guard arena_lock(arena->lock);
+    const std::lock_guard lock(arena->lock);
     arena->open_to = Arena::kClosed;
-    if (arena->space && arena->stream.key.capture != 0) arena->space->redate_holes(timeline_.now());
+    if (to_frees) arena->open_to_frees = false;
+  }
+}
+
+void DeviceAllocator::set_hooks(const Hooks& hooks, bool clear_history) {
+  const Call call(*this, {});
+  hooks_.store(&hooks, std::memory_order_release);
+  history_.configure(hooks, clear_history);
+  if (hooks.wants_events) close_arenas(true);
+}
+
+void DeviceAllocator::record(darn_action action, const Arena& arena, Range requested, const Context& context,
+                             const Context& block_context) {
+  if (!hooks().wants_events) return;
+  history_.record(hooks(), make_event(action, ordinal_, requested, arena.stream.handle, arena.pool->id),
+                  context, block_context);
+}
+
+void DeviceAllocator::publish_changes(const Call& call, Pool& pool, StreamHandle stream) {
+  if (!account_.has_changes()) return;
+  for (const Change& change : account_.take_changes()) {
+    apply(pool.reserved, change);
+    history_.record(hooks(), make_event(change.action(), ordinal_, change.range, stream, pool.id),
+                    call.context);
   }
 }
 

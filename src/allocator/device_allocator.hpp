@@ -10,9 +10,14 @@
 #include "allocator/directories.hpp"
 #include "allocator/settings.hpp"
 #include "heap/mapper.hpp"
+#include "ipc/exporter.hpp"
+#include "ipc/importer.hpp"
 #include "observe/account.hpp"
+#include "observe/history.hpp"
 #include "pools/hand_over.hpp"
+#include "pools/layout.hpp"
 #include "pools/pool.hpp"
+#include "pools/routes.hpp"
 #include "streams/pending_frees.hpp"
 #include "streams/timeline.hpp"
 
@@ -21,16 +26,42 @@ namespace darn::core {
 // Note [Locks]
 //
 // In order: the device lock; then arena locks, or any device's timeline. The warm path takes only one arena
-// lock. No lock is held while the host waits for the GPU, so whatever was read before a wait must be read
-// again after it.
+// lock. The device lock is released for callbacks and for waits on the GPU, but for the second, short wait of
+// drain(). Whatever was read before must be read again after.
+
+// The live blocks of a frozen pool.
+struct Checkpoint {
+  struct Saved {
+    Arena* arena;
+    Range range;
+    std::size_t requested;
+    Context context;
+  };
+
+  int device = 0;
+  darn_pool_id pool{};
+  std::uint64_t frozen_as = 0;
+  std::vector<Saved> blocks;
+};
+
+struct Restored {
+  std::vector<Address> freed;
+  std::vector<Address> revived;
+};
+
+struct Snapshot {
+  std::vector<SegmentLayout> segments;
+  std::vector<Entry> history;
+  std::vector<Context> contexts;  // owners of what the segments and their blocks point to
+};
 
 // Everything that darn holds on one device. Thread-safe.
 //
 //   allocate        the stream's arena has a hole: done
-//   allocate_slow   device lock; finish pending frees; wake the stream
+//   allocate_slow   device lock; route to a pool; finish pending frees; wake the stream
 //     find_block    the commons, a cached view or a new stitch; wait for pending frees; hand-over
 //       grow        new pages, or a segment
-//       recover     other streams' memory, a device-wide wait, trimming; then out of memory
+//       recover     other streams' and pools' memory, a device-wide wait, trimming; then out of memory
 class DeviceAllocator {
  public:
   static Result<std::unique_ptr<DeviceAllocator>> open(Driver& driver, int ordinal, const Settings& settings,
@@ -59,17 +90,37 @@ class DeviceAllocator {
     if (overdrawn) settle();
     return address;
   }
-  Result<Address> allocate_slow(std::size_t requested, StreamHandle handle);
 
-  // These return false if no live block of this device starts at `address`.
-  bool free(Address address);
-  bool record_use(Address address, const StreamUse& use);
-
-  void retire_stream(StreamHandle handle);
+  // With `at`, the block must get that address.
+  Result<Address> allocate_slow(std::size_t requested, StreamHandle handle, Address at = 0);
   void settle();
 
-  // reclaim.cpp
-  Status trim();
+  // `hooks` must outlive the device.
+  void set_hooks(const Hooks& hooks, bool clear_history);
+
+  // frees.cpp. The first two return false if no live block of this device starts at `address`.
+  bool free(Address address);
+  bool record_use(Address address, const StreamUse& use);
+  void retire_stream(StreamHandle handle);
+
+  // routing.cpp
+  Status retain_pool(darn_pool_id id, std::shared_ptr<const darn_backing> backing);
+  Status release_pool(darn_pool_id id);
+  Status set_pool_flag(darn_pool_id id, darn_pool_flag flag, bool on);
+  Status begin_route(std::shared_ptr<const Route> route);
+  Status end_route(darn_pool_id id);
+
+  // checkpoints.cpp
+  Result<Checkpoint> save_checkpoint(darn_pool_id id);
+  Result<Restored> restore_checkpoint(const Checkpoint& checkpoint);
+
+  // sharing.cpp
+  std::optional<Result<darn_shared_block>> export_block(Address address);
+  Importer& importer() { return importer_; }
+  Status admit_peer(DeviceAllocator& accessor);
+
+  // reclaim.cpp. Without an id: the default pool and the unused ones.
+  Status trim(std::optional<darn_pool_id> id = {});
   void set_limit(Amount limit);
 
   // report.cpp
@@ -77,15 +128,54 @@ class DeviceAllocator {
   void reset_peaks();
   void reset_totals();
   Result<darn_device_info> info();
+  std::vector<darn_pool_info> pools();
   std::optional<darn_block_info> find_block_containing(Address address);
+  Snapshot snapshot(std::optional<darn_pool_id> id, bool with_history);
+  bool add_note(Address block);  // 0 for the device; false if there is no such block
   bool owns(Address address);
   void validate();
 
  private:
+  // One call from outside. It takes its context, then the device lock; and it lets go of the lock before it
+  // drops anything that calls the caller back.
+  struct Call {
+    Call(DeviceAllocator& called, std::optional<darn_action> action);
+    ~Call();
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+
+    DeviceAllocator& device;
+    Context context;
+    std::vector<std::shared_ptr<const void>> dropped;
+    Lock lock;
+  };
+
+  // Keeps a pool, or an arena and its pool, from going away while a call waits unlocked.
+  class Visit {
+   public:
+    explicit Visit(Pool& pool) : pool_(pool) { ++pool_.visitors; }
+    explicit Visit(Arena& arena) : pool_(*arena.pool), arena_(&arena) {
+      ++pool_.visitors;
+      ++arena_->visitors;
+    }
+    ~Visit() {
+      --pool_.visitors;
+      if (arena_ != nullptr) --arena_->visitors;
+    }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+   private:
+    Pool& pool_;
+    Arena* arena_ = nullptr;
+  };
+
   // What only some blocks need.
   struct Notes {
     Arena* arena = nullptr;
     std::vector<StreamUse> uses;
+    Context context;
+    std::shared_ptr<const PagesHandle> exported;
   };
 
   // A live block, with its arena locked.
@@ -95,26 +185,55 @@ class DeviceAllocator {
     Block* block = nullptr;
   };
 
-  Result<Pool*> default_pool();
-  Result<std::unique_ptr<Heap>> create_heap();
-  Result<Block*> find_block(Lock& lock, Arena& arena, std::size_t size);
-  Result<Block*> grow(Lock& lock, Arena& arena, std::size_t size);
-  Result<Range> fetch_segment(Lock& lock, std::size_t size, bool small);
-  void open_if_quiet(Arena& arena);
+  // A block that is taken but not yet live.
+  struct Taken {
+    Arena* arena = nullptr;
+    Block* block = nullptr;
+  };
+
+  const Hooks& hooks() const { return *hooks_.load(std::memory_order_acquire); }
+  Pool& default_pool() { return pools_.begin()->second; }
+
+  Status open_pool(Pool& pool);
+  Result<std::unique_ptr<Heap>> create_heap(const Pool& pool);
+  Result<Taken> find_block(Call& call, Arena& arena, std::size_t size);
+  Result<Taken> find_block_at(Call& call, Arena& arena, Range range);
+  Result<Placement> place(Call& call, Arena& arena, std::size_t size, Growth growth);
+  Result<Taken> grow(Call& call, Arena& arena, std::size_t size);
+  Result<Range> fetch_segment(Call& call, const Pool& pool, std::size_t size);
+  void activate(Taken taken, std::size_t requested, const Context& context);
+  Notes& notes_on(Arena& arena, Block& block);
+  void close_arenas(bool to_frees);
+  void record(darn_action action, const Arena& arena, Range requested, const Context& context,
+              const Context& block_context = {});
+  void publish_changes(const Call& call, Pool& pool, StreamHandle stream);
+
+  // frees.cpp
   Found find_live(Address address);
-  void finish_pending_frees();
+  void free_found(const Call& call, Found found);
+  void finish_free(Arena& arena, Block* block, const Context& context);
+  void finish_pending_frees(const Arena* requester = nullptr);
   bool await_pending_frees(Lock& lock, Arena& arena);
 
+  // routing.cpp
+  Pool& pool_for(darn_pool_id id);
+  Result<Pool*> find_pool(darn_pool_id id);
+  Pool& route(Call& call, StreamHandle stream);
+  void drop_route(std::shared_ptr<const Route> route);
+  void drop_failed_captures();
+
   // reclaim.cpp
-  Result<Block*> recover(Lock& lock, Arena& arena, std::size_t size);
-  Status wait_for_device(Lock& lock);
+  Result<Taken> recover(Call& call, Arena& arena, std::size_t size);
   Status drain(Lock& lock);
-  Status release_idle_memory(Lock& lock, Pool& pool);
+  template <typename Choose>
+  Status release_pools(Call& call, Choose choose);
+  Status release_segments(Call& call, Pool& pool);
   Status bound_views(Lock& lock, Pool& pool);
 
   // report.cpp
   darn_stats locked_stats();
-  Status out_of_memory(std::size_t requested, const std::string& cause);
+  darn_block_info describe(const Arena& arena, const Block& block) const;
+  Status out_of_memory(Call& call, std::size_t requested, StreamHandle stream, const std::string& cause);
 
   const std::unique_ptr<Device> device_;
   const int ordinal_;
@@ -123,16 +242,22 @@ class DeviceAllocator {
   ArenasByAddress& owners_;
   ArenasByStream arenas_by_stream_;
   Timeline timeline_;
+  Exporter exporter_;
+  Importer importer_;
+  std::atomic<const Hooks*> hooks_;
 
   std::mutex mutex_;  // the device lock; guards the rest
   Account account_;
+  History history_;
   ArenaStore arenas_;
   HandOver hand_over_;
   PendingFrees pending_;
-  std::unordered_map<Block*, Notes> notes_;
+  std::unordered_map<const Block*, Notes> notes_;
   std::optional<Mapper> mapper_;
   std::string strategy_reason_;
-  std::unique_ptr<Pool> default_pool_;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, Pool> pools_;  // the default pool is first
+  Routes routes_;
+  std::int64_t serial_ = 0;  // numbers segments and freezes
 };
 
 }  // namespace darn::core

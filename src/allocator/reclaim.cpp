@@ -6,87 +6,127 @@
 
 namespace darn::core {
 
-// Does nothing during a capture. What has finished by then can still be used.
-Status DeviceAllocator::wait_for_device(Lock& lock) {
+// Waits for the device, finishes pending frees, and sweeps every pool. During a capture it cannot wait, and
+// sweeps only what has finished.
+//
+// A free makes the whole hole that it joins recent, so one busy thread could keep gigabytes out of every
+// sweep. Hence the second wait, with all arenas closed. The first has left little for it to wait for.
+Status DeviceAllocator::drain(Lock& lock) {
   std::vector<Timeline*> timelines = pending_.timelines();
   if (std::ranges::find(timelines, &timeline_) == timelines.end()) timelines.push_back(&timeline_);
-  Status status;
-  bool waited = false;
   {
     const Unlocked unlocked(lock);
-    for (Timeline* timeline : timelines) {
-      Result<bool> done = timeline->synchronize();
-      waited = waited || (done.ok() && *done);
-      status.keep_first(done.take_status());
-    }
+    for (Timeline* timeline : timelines) DARN_TRY(timeline->synchronize().take_status());
   }
-  if (waited) ++account_.stats().device_waits;
-  return status;
-}
-
-Status DeviceAllocator::release_idle_memory(Lock& lock, Pool& pool) {
-  pool.sweep(nullptr);
-  Status status = pool.release_pages();
-  if (pool.heap() != nullptr || timeline_.may_be_capturing()) return status;
-  for (const Segment& segment : pool.remove_idle_segments()) {
-    lock.unlock();
-    Status freed = device_->free_segment(segment.range);
-    lock.lock();
-    ++account_.stats().driver_calls;
-    if (freed.ok()) {
-      account_.shrank(segment.kind(), segment.range);
-    } else {
-      pool.keep_idle_segment(segment);
-    }
-    status.keep_first(std::move(freed));
-  }
-  return status;
-}
-
-// A block that stops being pending is freed in the current epoch, so it takes a second wait to cover it.
-// The device is idle by then, and that wait is short.
-Status DeviceAllocator::drain(Lock& lock) {
-  if (!pending_.empty()) {
-    DARN_TRY(wait_for_device(lock));
-    finish_pending_frees();
-  }
-  return wait_for_device(lock);
-}
-
-Status DeviceAllocator::trim() {
-  Lock lock(mutex_);
-  if (default_pool_ == nullptr) return {};
   finish_pending_frees();
-  if (!pending_.empty() || default_pool_->holds_idle_memory()) DARN_TRY(drain(lock));
-  return release_idle_memory(lock, *default_pool_);
+  close_arenas(true);
+  DARN_LET(waited, timeline_.synchronize());
+  if (waited) ++account_.stats().device_waits;
+  for (auto& [key, pool] : pools_) pool.sweep(nullptr);
+  return {};
+}
+
+// Trackers hear of each free before it happens. A segment that then cannot be freed is announced anew.
+Status DeviceAllocator::release_segments(Call& call, Pool& pool) {
+  if (pool.segments().empty() || timeline_.may_be_capturing()) return {};
+  Status status;
+  for (Segment& segment : pool.remove_idle_segments()) {
+    account_.record(segment.change(false));
+    publish_changes(call, pool, StreamHandle::kDefault);
+    ++account_.stats().driver_calls;
+    Result<bool> freed = [&, backing = pool.backing.get()]() -> Result<bool> {
+      const Unlocked unlocked(call.lock);
+      if (backing == nullptr) return timeline_.free_segment(segment.range);
+      backing->release(backing->user, ordinal_, to_pointer(segment.range.begin), segment.range.size());
+      return true;
+    }();
+    if (freed.ok() && *freed) {
+      history_.drop(std::move(segment.context));
+      continue;
+    }
+    status.keep_first(freed.take_status());
+    account_.record(segment.change(true));
+    publish_changes(call, pool, StreamHandle::kDefault);
+    pool.keep_idle_segment(std::move(segment));
+  }
+  return status;
+}
+
+// Gives back the idle memory of the chosen pools, and forgets those that are then unused and empty.
+template <typename Choose>
+Status DeviceAllocator::release_pools(Call& call, Choose choose) {
+  Status status;
+  for (auto at = pools_.begin(); at != pools_.end();) {
+    Pool& pool = at->second;
+    if (choose(pool)) {
+      const Visit visit(pool);
+      pool.sweep(nullptr);
+      status.keep_first(pool.release_pages());
+      publish_changes(call, pool, StreamHandle::kDefault);
+      status.keep_first(release_segments(call, pool));
+    }
+    if (pool.is_unused() && pool.visitors == 0 && pool.reserved.all.current == 0) {
+      history_.drop(std::move(pool.backing));
+      at = pools_.erase(at);
+    } else {
+      ++at;
+    }
+  }
+  return status;
+}
+
+Status DeviceAllocator::trim(std::optional<darn_pool_id> id) {
+  DARN_TRY(importer_.unmap_closed());
+  Call call(*this, DARN_ACTION_UNMAP);
+  drop_failed_captures();
+  finish_pending_frees();
+  const auto choose = [&](const Pool& pool) {
+    return id ? key_of(pool.id) == key_of(*id) : is_default(pool.id) || pool.is_unused();
+  };
+  const auto can_give = [&](const auto& entry) {
+    return choose(entry.second) && entry.second.holds_idle_memory();
+  };
+  if (!pending_.empty() || std::ranges::any_of(pools_, can_give)) DARN_TRY(drain(call.lock));
+  return release_pools(call, choose);
 }
 
 // Eviction follows a fence that some earlier request started, so it seldom waits. Only a cache at twice its
 // limits, where fences are off or never finish, costs a device-wide wait.
 Status DeviceAllocator::bound_views(Lock& lock, Pool& pool) {
   constexpr double kLoadAfterEviction = 0.875;
-  if (pool.heap() == nullptr) return {};
+  if (pool.heap() == nullptr || pool.frozen_as() != 0) return {};
   ViewCache& views = pool.heap()->views();
   if (!views.needs_eviction()) return {};
-  if (views.load() >= 2 && views.has_idle_view()) DARN_TRY(wait_for_device(lock));
+  if (views.load() >= 2 && views.has_idle_view()) DARN_TRY(drain(lock));
+  if (pool.frozen_as() != 0) return {};
   return views.evict(timeline_.finished(timeline_.now()), kLoadAfterEviction);
 }
 
-// Each stage costs more than the one before, and the request is tried again after each.
-Result<Block*> DeviceAllocator::recover(Lock& lock, Arena& arena, std::size_t size) {
-  Pool& pool = *arena.pool;
+// Each stage costs more than the one before, and the request is tried again after each. Another pool that is
+// in use keeps its idle memory, unless it has offered to lend.
+Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena, std::size_t size) {
+  Pool& own = *arena.pool;
   ++account_.stats().recoveries;
 
-  finish_pending_frees();
-  pool.sweep(&arena);
-  if (Result<Block*> block = grow(lock, arena, size); block.code() != DARN_OUT_OF_MEMORY) return block;
+  finish_pending_frees(&arena);
+  own.sweep(&arena);
+  if (Result<Taken> taken = grow(call, arena, size); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
-  DARN_TRY(drain(lock));
-  pool.sweep(&arena);
-  if (Result<Block*> block = grow(lock, arena, size); block.code() != DARN_OUT_OF_MEMORY) return block;
+  for (auto& [key, pool] : pools_) {
+    if (!is_default(own.id) || arena.stream.captured || !pool.lends || !pool.is_open() ||
+        pool.frozen_as() != 0)
+      continue;
+    Arena& lent = pool.arena_for(arena.stream);
+    const Result<Placement> placed = place(call, lent, size, Growth::kForbidden);
+    if (placed.ok() && placed->block != nullptr) return Taken{&lent, placed->block};
+  }
 
-  DARN_TRY(release_idle_memory(lock, pool));
-  return grow(lock, arena, size);
+  DARN_TRY(drain(call.lock));
+  if (Result<Taken> taken = grow(call, arena, size); taken.code() != DARN_OUT_OF_MEMORY) return taken;
+
+  DARN_TRY(release_pools(
+      call, [&](const Pool& pool) { return &pool == &own || is_default(pool.id) || pool.is_unused(); }));
+  return grow(call, arena, size);
 }
 
 void DeviceAllocator::set_limit(Amount limit) {

@@ -32,6 +32,7 @@ struct Settings {
 
   // No key sets these; tests shrink them.
   ViewLimits view_limits;
+  std::chrono::milliseconds import_patience = std::chrono::seconds(20);
   Clock::duration hand_over_allowance = std::chrono::milliseconds(25);
   Clock::duration pending_patience = std::chrono::milliseconds(25);
 };

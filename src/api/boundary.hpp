@@ -22,18 +22,30 @@ inline Status require(const void* argument, const char* name) {
   return {DARN_INVALID_ARGUMENT, concat("the argument `", name, "` is null")};
 }
 
+inline Status check_struct_size(std::size_t size) {
+  if (constexpr std::size_t kImplausible = 65536; size > sizeof size && size <= kImplausible) return {};
+  return {DARN_INVALID_ARGUMENT, concat("struct_size is ", size, "; set it to the size of the struct")};
+}
+
 // Fills in as much of the caller's struct as both sides know, and zeroes the rest.
 template <typename Struct>
 Status fill(Struct* out, Struct value) {
   DARN_TRY(require(out, "the struct to fill"));
-  const std::size_t size = out->struct_size;
-  if (constexpr std::size_t kImplausible = 65536; size <= sizeof size || size > kImplausible) {
-    return {DARN_INVALID_ARGUMENT, concat("struct_size is ", size, "; set it to the size of the struct")};
-  }
-  value.struct_size = size;
+  const std::size_t size = value.struct_size = out->struct_size;
+  DARN_TRY(check_struct_size(size));
   std::memset(static_cast<void*>(out), 0, size);
   std::memcpy(out, &value, std::min(size, sizeof value));
   return {};
+}
+
+// The reverse: fields that the caller does not know are zero.
+template <typename Struct>
+Result<Struct> read(const Struct* in, const char* name) {
+  DARN_TRY(require(in, name));
+  DARN_TRY(check_struct_size(in->struct_size));
+  Struct value{};
+  std::memcpy(&value, in, std::min(in->struct_size, sizeof value));
+  return value;
 }
 
 template <typename Body>

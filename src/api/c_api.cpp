@@ -53,6 +53,13 @@ darn_status darn_device_count(int* count) noexcept {
   return allocator != nullptr && allocator->try_free(to_address(block)) ? DARN_OK : free_slow(block);
 }
 
+darn_status darn_allocate_at(int device, size_t size, darn_stream stream, void* block) noexcept {
+  return with_device(device, [&](DeviceAllocator& target) -> Status {
+    DARN_TRY(require(block, "block"));
+    return target.allocate_slow(size, to_handle(stream), to_address(block)).take_status();
+  });
+}
+
 darn_status darn_record_stream(void* block, int device, darn_stream stream) noexcept {
   return with_allocator([&](Allocator& allocator) {
     return allocator.record_stream(to_address(block), device, to_handle(stream));
@@ -89,7 +96,7 @@ darn_status darn_end_capture(int device) noexcept {
 }
 
 darn_status darn_trim(int device) noexcept {
-  return with_used_device(device, std::mem_fn(&DeviceAllocator::trim));
+  return with_used_device(device, [](DeviceAllocator& target) { return target.trim(); });
 }
 
 darn_status darn_set_limit(int device, size_t bytes) noexcept {

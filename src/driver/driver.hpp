@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
+#include "base/descriptor.hpp"
 #include "base/result.hpp"
 #include "base/units.hpp"
 
@@ -30,6 +33,23 @@ struct StreamInfo {
   bool per_thread = false;    // the handle means another stream on each thread
 };
 
+enum class GraphNode : std::uintptr_t {};
+
+// The nodes that a capturing stream's next operation will depend on.
+struct CaptureFrontier {
+  std::uint64_t capture = 0;  // as in StreamInfo
+  std::vector<GraphNode> nodes;
+};
+
+// A page on its way to another process.
+struct SharedPage {
+  Descriptor file;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+using SegmentHandle = std::array<char, 64>;
+
 // Everything darn asks of one device. Any thread may call, whatever device is current on it, and during any
 // thread's capture unless a method says otherwise. A call that fails changes nothing.
 class Device {
@@ -51,11 +71,24 @@ class Device {
   virtual Result<Address> allocate_segment(std::size_t size) = 0;
   virtual Status free_segment(Range segment) = 0;  // waits for the device; not during a capture
 
+  // Lets `accessor`, of the same driver, use this device's segments, and whatever grant_access() covers from
+  // now on.
+  virtual Status admit_peer(Device& accessor) = 0;
+
+  // Sharing between processes. An imported page is mapped and released like any other.
+  virtual Result<SharedPage> export_page(PageHandle page, std::size_t size) = 0;
+  virtual Result<PageHandle> import_page(SharedPage page) = 0;
+  virtual Result<SegmentHandle> export_segment(Address segment) = 0;
+  virtual Result<Address> import_segment(const SegmentHandle& handle) = 0;
+  virtual Status close_segment(Address segment) = 0;
+
   // A stream passed here must be alive.
   virtual Result<StreamHandle> create_stream() = 0;
   virtual Status destroy_stream(StreamHandle stream) = 0;
   virtual Result<StreamInfo> inspect(StreamHandle stream) = 0;
   virtual bool is_capturing(StreamHandle stream) = 0;  // for the default stream: is any blocking stream?
+  virtual Result<CaptureFrontier> capture_frontier(StreamHandle stream) = 0;
+  virtual Result<std::vector<GraphNode>> dependencies(GraphNode node) = 0;
 
   virtual Result<Event> create_event() = 0;
   virtual Status destroy_event(Event event) = 0;

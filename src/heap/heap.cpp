@@ -104,7 +104,21 @@ Status Heap::grow(Space& space, std::size_t bytes, std::size_t page, std::vector
 }
 
 bool Heap::owns(Address address) const {
-  return pages_.addresses().contains(address) || views_.contains(address);
+  return pages_.addresses().contains(address) || views_.containing(address) != nullptr;
+}
+
+Status Heap::grant_access_again() {
+  for (const Range backed : pages_.backed_ranges()) DARN_TRY(mapper_.device().grant_access(backed));
+  return views_.grant_access_again();
+}
+
+std::pair<std::vector<Page>, std::size_t> Heap::pages_under(const Block& block) const {
+  const std::vector<Range> homes =
+      block.view == nullptr ? std::vector{block.range()} : block.view->homes_of(block.range());
+  std::vector<Page> pages;
+  for (const Range home : homes)
+    std::ranges::copy(pages_.pages_in(pages_.touched_pages(home)), std::back_inserter(pages));
+  return {pages, homes.front().begin - pages.front().home.begin};
 }
 
 Status Heap::release(Space& space, Range whole) {

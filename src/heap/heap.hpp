@@ -44,6 +44,12 @@ class Heap {
   // Gives the whole pages in the holes of `idle` back to the driver. No work may be using those holes.
   Status release_pages(Space& idle);
 
+  // Extends the device's present list of peers to everything that is mapped already.
+  Status grant_access_again();
+
+  // The pages that a block touches, in its order, and its offset in the first.
+  std::pair<std::vector<Page>, std::size_t> pages_under(const Block& block) const;
+
  private:
   Block* reuse(Space& space, std::size_t size);
   Result<Placement> grow_and_place(Space& space, std::size_t size, std::size_t shortfall);

@@ -27,6 +27,7 @@ class Mapper {
 
   Device& device() { return device_; }
   Account& account() { return account_; }
+  PageFlags flags() const { return flags_; }
 
   // Backs `range` with new pages of at most `page_size`.
   Result<std::vector<Page>> create(Range range, std::size_t page_size);

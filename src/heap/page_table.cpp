@@ -61,7 +61,7 @@ Status PageTable::create(Range range, std::size_t page_size) {
   DARN_LET(pages, mapper_.create(range, page_size));
   for (const Page& page : pages) pages_.emplace(page.home.begin, page);
   bytes_ += range.size();
-  mapper_.account().grew(Holding::kPages, range);
+  mapper_.account().record({Holding::kPages, range, true});
   return {};
 }
 
@@ -76,7 +76,7 @@ Status PageTable::release(Range whole, Range& released) {
     released.end = page.home.end;
   }
   bytes_ -= released.size();
-  if (!released.empty()) mapper_.account().shrank(Holding::kPages, released);
+  if (!released.empty()) mapper_.account().record({Holding::kPages, released, false});
   return status;
 }
 

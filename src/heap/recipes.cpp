@@ -28,11 +28,7 @@ const Recipe& Recipes::add(View& view, Range window, Address born) {
     by_size_.clear();
     drop_retired();
   }
-  Recipe recipe{.view = &view, .address = window.begin, .pieces = {}, .born = born};
-  for (const View::Run& run : view.runs) {
-    const Range part = run.range().within(window);
-    if (!part.empty()) recipe.pieces.push_back(Range::sized(run.home_of(part.begin), part.size()));
-  }
+  Recipe recipe{.view = &view, .address = window.begin, .pieces = view.homes_of(window), .born = born};
   std::ranges::sort(recipe.pieces);
 
   std::vector<Recipe>& recipes = by_size_[window.size()];

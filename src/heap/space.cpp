@@ -39,7 +39,7 @@ Block* Space::take_stitched(View& view, Address address, std::span<const Range> 
     // What the previous piece left of its hole may now be too small for the index.
     Block* rest = block->pieces == nullptr ? nullptr : block->pieces->after;
     const bool in_rest = rest != nullptr && rest->range().contains(range.begin);
-    Block* piece = take_range(in_rest ? rest : hole_containing(range.begin), range);
+    Block* piece = take_range(in_rest ? rest : any_hole_containing(range.begin), range);
     piece->next = std::exchange(block->pieces, piece);
     block->size += range.size();
   }
@@ -57,6 +57,15 @@ void Space::give_stitched(Block* block, Epoch freed_in) {
 Block* Space::hole_containing(Address address) const {
   if (top_ != nullptr && top_->range().contains(address)) return top_;
   return index_.containing(address);
+}
+
+Block* Space::any_hole_containing(Address address) const {
+  if (Block* hole = in_heap() ? hole_containing(address) : nullptr) return hole;
+  const Range span = span_containing(address);
+  if (span.empty()) return nullptr;
+  Block* block = starts_.at(span.begin)->after;
+  while (block->end() <= address) block = block->after;
+  return block->is_hole() ? block : nullptr;
 }
 
 bool Space::is_free(Range range) const {

@@ -59,12 +59,15 @@ class Space {
 
   Block* take_range(Block* hole, Range range);
 
-  // `pieces` are sorted, and each lies in a hole that hole_containing() finds.
+  // `pieces` are sorted, and free.
   Block* take_stitched(View& view, Address address, std::span<const Range> pieces);
 
   // Sees only the top and holes of a granule or more.
   Block* hole_containing(Address address) const;
   bool is_free(Range range) const;
+
+  // Sees every hole, but may walk a whole span.
+  Block* any_hole_containing(Address address) const;
 
   // The hole that ends at `end`, now or later, is the top.
   void set_top(Address end);

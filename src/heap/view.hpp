@@ -27,6 +27,16 @@ struct View {
     Address home;
   };
 
+  // The heap ranges behind a window, in the view's order.
+  std::vector<Range> homes_of(Range window) const {
+    std::vector<Range> homes;
+    for (const Run& run : runs) {
+      const Range part = run.range().within(window);
+      if (!part.empty()) homes.push_back(Range::sized(run.home_of(part.begin), part.size()));
+    }
+    return homes;
+  }
+
   void enter() { users.fetch_add(1, std::memory_order_relaxed); }
 
   void leave(Epoch epoch) {

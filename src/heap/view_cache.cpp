@@ -12,8 +12,10 @@ constexpr int kMostSeamsSearched = 2048;
 
 }  // namespace
 
-bool ViewCache::contains(Address address) const {
-  return std::ranges::any_of(views_, [&](const auto& view) { return view->addresses.contains(address); });
+View* ViewCache::containing(Address address) const {
+  const auto found =
+      std::ranges::find_if(views_, [&](const auto& view) { return view->addresses.contains(address); });
+  return found == views_.end() ? nullptr : found->get();
 }
 
 bool ViewCache::has_idle_view() const {
@@ -133,6 +135,20 @@ Status ViewCache::evict(Epoch finished, double target) {
   }
   if (changed) forget_retired();
   return status;
+}
+
+void ViewCache::redate(Epoch freed_in) {
+  for (const std::unique_ptr<View>& view : views_) {
+    view->enter();
+    view->leave(freed_in);
+  }
+}
+
+Status ViewCache::grant_access_again() {
+  for (const std::unique_ptr<View>& view : views_) {
+    for (const View::Slot& slot : view->slots) DARN_TRY(mapper_.device().grant_access(slot.range));
+  }
+  return {};
 }
 
 void ViewCache::clear() {

@@ -29,7 +29,7 @@ class ViewCache {
 
   const Recipes& recipes() const { return recipes_; }
   bool has_idle_view() const;
-  bool contains(Address address) const;
+  View* containing(Address address) const;
 
   // Three ways to a stitched block, cheapest first. The first two call no driver, and return null if they
   // find nothing. `born` dates a new recipe; see Note [Seniority].
@@ -45,6 +45,11 @@ class ViewCache {
 
   // Unmaps unused views, least recently used first, until the load is at most `target`.
   Status evict(Epoch finished, double target);
+
+  // For views that work may have used since their blocks were freed, as a graph's replay does.
+  void redate(Epoch freed_in);
+
+  Status grant_access_again();
 
   // Unmaps every view, used or not.
   void clear();

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "base/result.hpp"
 #include "base/units.hpp"
@@ -11,6 +13,22 @@
 namespace darn::core {
 
 enum class Holding : std::uint8_t { kPages, kSmallSegment, kLargeSegment };
+
+// Memory taken from the driver, or given back.
+struct Change {
+  Holding kind = Holding::kPages;
+  Range range;
+  bool grew = false;
+
+  darn_action action() const {
+    if (kind == Holding::kPages) return grew ? DARN_ACTION_MAP : DARN_ACTION_UNMAP;
+    return grew ? DARN_ACTION_SEGMENT_ALLOCATE : DARN_ACTION_SEGMENT_FREE;
+  }
+};
+
+void apply(darn_gauges& reserved, const Change& change);
+void reset_peaks(darn_gauges& gauges);
+void reset_totals(darn_gauges& gauges);
 
 // What one device holds from the driver, the limit on it, and the counts of rare events. The device lock
 // guards it.
@@ -29,8 +47,11 @@ class Account {
   void expect(std::size_t bytes) { expected_ += bytes; }
   void stop_expecting(std::size_t bytes) { expected_ -= bytes; }
 
-  void grew(Holding kind, Range range);
-  void shrank(Holding kind, Range range);
+  void record(const Change& change);
+
+  // What was recorded since the last call, for whoever knows which pool and request it was for.
+  std::vector<Change> take_changes() { return std::exchange(changes_, {}); }
+  bool has_changes() const { return !changes_.empty(); }
 
   // The plain counters are incremented in place.
   darn_stats& stats() { return stats_; }
@@ -39,11 +60,10 @@ class Account {
   void reset_totals();
 
  private:
-  void change(Holding kind, std::int64_t sign, Range range);
-
   darn_stats stats_{};
   std::size_t limit_ = kNoLimit;
   std::size_t expected_ = 0;
+  std::vector<Change> changes_;
 };
 
 }  // namespace darn::core

@@ -59,6 +59,7 @@ struct alignas(64) Arena {
   // Guarded by `lock`.
   SpinLock lock;
   StreamHandle open_to = kClosed;  // the stream whose requests may bypass the device lock
+  bool open_to_frees = true;       // likewise for frees
   const int device;
   const Timeline& timeline;
   const Recipes* recipes = nullptr;
@@ -73,7 +74,7 @@ struct alignas(64) Arena {
   std::size_t pending_bytes = 0;
   std::size_t newest_pending = 0;
   std::uint64_t finished_frees = 0;
-  std::set<View*> captured_views;   // kept mapped for the graph of an unannounced capture
+  std::set<View*> captured_views;   // kept mapped for a graph that was captured into the default pool
   bool swept = false;               // it gave up its idle memory, and has made no request since
   std::int64_t swept_at_count = 0;  // the pool's count of allocations at that time
 

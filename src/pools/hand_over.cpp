@@ -24,8 +24,9 @@ constexpr std::size_t kWorthWakingFor = 16 * kMiB;
 
 std::vector<HandOver::Lender> HandOver::find_lenders(const Arena& taker, std::size_t wanted) {
   std::vector<Lender> lenders;
+  if (taker.pool->frozen_as() != 0) return lenders;
   for (const auto& [key, arena] : taker.pool->arenas()) {
-    if (arena == &taker || arena->stream.in_unannounced_capture) continue;
+    if (arena == &taker || arena->stream.captured) continue;
     Lender lender{.stream = arena->stream};
     std::size_t largest = 0;
     const std::lock_guard lock(arena->lock);

@@ -27,14 +27,30 @@ std::vector<Range> heap_ranges(const Block* block) {
 
 }  // namespace
 
-Pool::Pool(ArenaStore& store, Timeline& timeline, std::unique_ptr<Heap> heap)
-    : store_(store), timeline_(timeline), heap_(std::move(heap)), commons_(base_of(heap_.get())) {}
-
 Pool::~Pool() {
   for (const auto& [key, arena] : arenas_) store_.put(*arena);
 }
 
-Arena& Pool::arena_for(const Stream& stream) {
+void Pool::open(std::unique_ptr<Heap> heap) {
+  heap_ = std::move(heap);
+  commons_.emplace(base_of(heap_.get()));
+}
+
+void Pool::thaw() {
+  if (std::exchange(frozen_as_, 0) == 0) return;
+  if (heap_ != nullptr) heap_->views().redate(timeline_.now());
+  for (const auto& [key, arena] : arenas_) {
+    const std::lock_guard lock(arena->lock);
+    arena->space->redate_holes(timeline_.now());
+  }
+}
+
+Arena& Pool::arena_for(Stream stream) {
+  // Graphs that share a pool and a stream share their memory, from one capture to the next.
+  if (stream.captured && !is_default(id)) {
+    stream.key.capture = 1;
+    stream.captured = false;
+  }
   Arena*& arena = arenas_[stream.key];
   if (arena == nullptr) {
     arena = &store_.take();
@@ -52,13 +68,17 @@ Arena& Pool::arena_for(const Stream& stream) {
 Result<Placement> Pool::place(Arena& arena, std::size_t size, Growth growth) {
   const std::lock_guard lock(arena.lock);
   Space& space = *arena.space;
-  if (Block* block = arena.fit(size)) return Placement{block};
+  if (heap_ == nullptr) {
+    if (Block* hole = space.find(size)) return Placement{take_from(space, hole, size)};
+  } else if (Block* block = arena.fit(size)) {
+    return Placement{block};
+  }
 
   // Taking no more than the request lets busy streams settle on their own shares.
-  if (Block* hole = commons_.find(size)) {
+  if (Block* hole = commons_->find(size)) {
     const Range range =
         heap_ == nullptr ? hole->range() : Range::sized(hole->address, round_up(size, kGranule));
-    return Placement{space.take_front(commons_.move_to(space, hole, range), size)};
+    return Placement{take_from(space, commons_->move_to(space, hole, range), size)};
   }
   if (heap_ == nullptr) return Placement{.shortfall = segment_size(size)};
   return place_with_commons(space, size, growth);
@@ -67,9 +87,9 @@ Result<Placement> Pool::place(Arena& arena, std::size_t size, Growth growth) {
 // The arena borrows the whole commons, so that holes merge and stitch across both, and returns the rest.
 Result<Placement> Pool::place_with_commons(Space& space, std::size_t size, Growth growth) {
   std::vector<Range> borrowed;
-  if (commons_.bytes() > 0) {
-    for (Block* hole : commons_.large_holes())
-      commons_.move_to(space, hole, borrowed.emplace_back(hole->range()));
+  if (commons_->bytes() > 0) {
+    for (Block* hole : commons_->large_holes())
+      commons_->move_to(space, hole, borrowed.emplace_back(hole->range()));
   }
   space.set_top(heap_->pages().end());
 
@@ -79,7 +99,7 @@ Result<Placement> Pool::place_with_commons(Space& space, std::size_t size, Growt
 
   mark_heap_end();
   if (!borrowed.empty()) return_unused(space, borrowed, placed.ok() ? placed->block : nullptr);
-  space.set_top(commons_.top() != nullptr ? commons_.top()->address : heap_->pages().end());
+  space.set_top(commons_->top() != nullptr ? commons_->top()->address : heap_->pages().end());
   return placed;
 }
 
@@ -87,7 +107,7 @@ void Pool::return_unused(Space& space, std::span<const Range> borrowed, const Bl
   const std::vector<Range> taken = heap_ranges(placed);
   const auto give_back = [&](Range range) {
     range = range.whole_granules();
-    if (!range.empty()) space.move_to(commons_, space.hole_containing(range.begin), range);
+    if (!range.empty()) space.move_to(*commons_, space.hole_containing(range.begin), range);
   };
   for (Range rest : borrowed) {
     auto piece = std::ranges::upper_bound(taken, rest.begin, {}, &Range::end);
@@ -98,14 +118,36 @@ void Pool::return_unused(Space& space, std::span<const Range> borrowed, const Bl
   }
 }
 
-void Pool::mark_heap_end() { commons_.set_top(heap_->pages().end()); }
+void Pool::mark_heap_end() { commons_->set_top(heap_->pages().end()); }
 
-Block* Pool::place_in(Arena& arena, std::size_t size, Range segment) {
+Block* Pool::place_in(Arena& arena, std::size_t size, Segment segment) {
   const std::lock_guard lock(arena.lock);
-  return arena.space->take_front(arena.space->add(segment, kClean, size <= kSmallLimit), size);
+  Block* hole = arena.space->add(segment.range, kClean, segment.small);
+  segments_.emplace(hole->address, std::move(segment));
+  return take_from(*arena.space, hole, size);
+}
+
+Block* Pool::place_at(Arena& arena, Range range) {
+  View* view = heap_ == nullptr ? nullptr : heap_->views().containing(range.begin);
+  if (view != nullptr && (view->retired || !view->addresses.contains(range))) return nullptr;
+  std::vector<Range> pieces = view == nullptr ? std::vector{range} : view->homes_of(range);
+  std::ranges::sort(pieces);
+
+  const std::lock_guard lock(arena.lock);
+  Space& space = *arena.space;
+  for (const Range piece : pieces) {
+    for (Block* hole : commons_->large_holes()) {
+      if (hole->range().overlaps(piece)) commons_->move_to(space, hole, hole->range());
+    }
+    const Block* hole = space.any_hole_containing(piece.begin);
+    if (hole == nullptr || !hole->range().contains(piece)) return nullptr;
+  }
+  if (view != nullptr) return space.take_stitched(*view, range.begin, pieces);
+  return space.take_range(space.any_hole_containing(range.begin), range);
 }
 
 std::size_t Pool::sweep(const Arena* spared) {
+  if (frozen_as_ != 0) return 0;
   const std::int64_t count = allocations();
   std::size_t total = 0;
   for (auto at = arenas_.begin(); at != arenas_.end();) {
@@ -126,7 +168,7 @@ std::size_t Pool::sweep(const Arena* spared) {
 }
 
 std::size_t Pool::sweep_arena(Arena& arena) {
-  if (arena.stream.in_unannounced_capture) return 0;  // a replay of that graph writes here
+  if (arena.stream.captured) return 0;  // a replay of that graph writes here
   const Epoch finished = timeline_.finished(arena.stream);
   const std::lock_guard lock(arena.lock);
   Space& space = *arena.space;
@@ -134,7 +176,7 @@ std::size_t Pool::sweep_arena(Arena& arena) {
   for (Block* hole : space.large_holes()) {
     const Range range = space.movable_part(*hole);
     if (range.empty() || hole->freed_in > finished) continue;
-    space.move_to(commons_, hole, range);
+    space.move_to(*commons_, hole, range);
     moved += range.size();
   }
   if (moved > 0) {
@@ -145,33 +187,30 @@ std::size_t Pool::sweep_arena(Arena& arena) {
 }
 
 Status Pool::release_pages() {
-  if (heap_ == nullptr) return {};
+  if (heap_ == nullptr || frozen_as_ != 0) return {};
   Status status = heap_->views().evict(timeline_.finished(), 0);
-  status.keep_first(heap_->release_pages(commons_));
+  status.keep_first(heap_->release_pages(*commons_));
   mark_heap_end();
   return status;
 }
 
 std::vector<Segment> Pool::remove_idle_segments() {
-  std::vector<Segment> segments;
-  if (heap_ != nullptr) return segments;
-  for (Block* hole : commons_.large_holes()) {
-    segments.push_back({hole->range(), hole->in_small_segment});
-    commons_.cut(hole, hole->range());
+  std::vector<Segment> idle;
+  if (segments_.empty() || frozen_as_ != 0) return idle;
+  for (Block* hole : commons_->large_holes()) {
+    idle.push_back(std::move(segments_.extract(hole->address).mapped()));
+    commons_->cut(hole, hole->range());
   }
-  return segments;
+  return idle;
 }
 
-std::vector<Range> Pool::segments() const {
-  std::vector<Range> ranges;
-  if (heap_ != nullptr) return ranges;
-  for_each_space([&](const Space& space) {
-    space.for_each_span([&](const Block* first) { ranges.push_back(space.span_containing(first->address)); });
-  });
-  return ranges;
+void Pool::keep_idle_segment(Segment segment) {
+  const Address address = commons_->add(segment.range, kClean, segment.small)->address;
+  segments_.emplace(address, std::move(segment));
 }
 
 bool Pool::holds_idle_memory() const {
+  if (frozen_as_ != 0) return false;
   bool found = false;
   for_each_space([&](const Space& space) {
     space.for_each_large_hole([&](const Block* hole) {
@@ -211,12 +250,13 @@ bool Pool::owns(Address address) const {
 }
 
 void Pool::validate() const {
+  if (!is_open()) return;
   std::size_t bytes = 0;
   for_each_space([&](const Space& space) {
     space.validate();
     bytes += space.bytes();
   });
-  commons_.for_each_span([](const Block* first) { DARN_CHECK(first->is_hole() && first->fills_chain()); });
+  commons_->for_each_span([](const Block* first) { DARN_CHECK(first->is_hole() && first->fills_chain()); });
   DARN_CHECK(heap_ == nullptr || bytes == heap_->pages().bytes());
 }
 

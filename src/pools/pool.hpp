@@ -4,43 +4,72 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "heap/heap.hpp"
+#include "observe/history.hpp"
 #include "pools/arena_store.hpp"
 
 namespace darn::core {
 
-// A plain segment, on its way from or to the driver.
 struct Segment {
   Range range;
   bool small = false;
+  std::int64_t serial = 0;
+  Context context;
 
-  Holding kind() const { return small ? Holding::kSmallSegment : Holding::kLargeSegment; }
+  Change change(bool grew) const {
+    return {small ? Holding::kSmallSegment : Holding::kLargeSegment, range, grew};
+  }
 };
+
+constexpr std::pair<std::uint64_t, std::uint64_t> key_of(darn_pool_id id) { return {id.high, id.low}; }
+constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0; }
+
+// Note [Frozen pools]
+//
+// A graph's replay writes to the addresses that it captured, on any stream and without telling the allocator,
+// and restoring a checkpoint needs those addresses back. So a pool that has served a capture or been
+// checkpointed is frozen until its last user releases it: it grows and stitches as ever, but no memory leaves
+// an arena and no view is unmapped. On thawing, all of it counts as freed just then.
 
 // A set of memory with one backing: a heap, or plain segments. Each byte belongs either to one stream's arena
 // or to the commons, which no work is using and any stream may take. The device lock guards it; its methods
 // lock arenas as needed.
 class Pool {
  public:
-  // Without a heap the pool uses plain segments.
-  Pool(ArenaStore& store, Timeline& timeline, std::unique_ptr<Heap> heap);
+  Pool(darn_pool_id pool_id, ArenaStore& store, Timeline& timeline)
+      : id(pool_id), store_(store), timeline_(timeline) {}
   ~Pool();
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
+  // A pool gets its backing at its first request. Without a heap it uses plain segments.
+  bool is_open() const { return commons_.has_value(); }
+  void open(std::unique_ptr<Heap> heap);
+
+  bool is_unused() const { return use_count == 0 && !is_routed; }
+
+  // Nonzero while frozen, and different each time.
+  std::uint64_t frozen_as() const { return frozen_as_; }
+  void freeze(std::uint64_t unique) { frozen_as_ = frozen_as_ != 0 ? frozen_as_ : unique; }
+  void thaw();
+
   Heap* heap() const { return heap_.get(); }
   const std::map<StreamKey, Arena*>& arenas() const { return arenas_; }
-  const Space& commons() const { return commons_; }
+  const Space& commons() const { return *commons_; }
 
-  Arena& arena_for(const Stream& stream);
+  Arena& arena_for(Stream stream);
 
   // Takes a block for `arena`. A pool of segments never grows here, because its source must be called
   // unlocked: it reports the size of the segment to pass to place_in().
   Result<Placement> place(Arena& arena, std::size_t size, Growth growth);
-  static Block* place_in(Arena& arena, std::size_t size, Range segment);
+  Block* place_in(Arena& arena, std::size_t size, Segment segment);
+
+  // Takes exactly `range`, of a span or of a view; null unless all of it is idle and `arena` may use it.
+  Block* place_at(Arena& arena, Range range);
 
   // Moves idle memory that no work can be using from every arena but `spared` to the commons, and returns
   // how much.
@@ -49,9 +78,9 @@ class Pool {
   // These give the commons back: a heap's pages at once, segments through the caller.
   Status release_pages();
   std::vector<Segment> remove_idle_segments();
-  void keep_idle_segment(const Segment& segment) { commons_.add(segment.range, kClean, segment.small); }
+  void keep_idle_segment(Segment segment);
 
-  std::vector<Range> segments() const;
+  const std::map<Address, Segment>& segments() const { return segments_; }
 
   bool holds_idle_memory() const;
   std::size_t largest_free_block() const;
@@ -59,7 +88,20 @@ class Pool {
   bool owns(Address address) const;
   void validate() const;
 
+  const darn_pool_id id;
+  std::shared_ptr<const darn_backing> backing;  // null for the driver's memory
+  int use_count = 0;
+  int visitors = 0;  // calls that hold on to it while they wait unlocked
+  bool is_routed = false;
+  bool lends = false;
+  bool plain = false;
+  bool no_split = false;
+  darn_gauges reserved{};
+
  private:
+  Block* take_from(Space& space, Block* hole, std::size_t size) const {
+    return space.take_front(hole, no_split ? hole->size : size);
+  }
   Result<Placement> place_with_commons(Space& space, std::size_t size, Growth growth);
   void return_unused(Space& space, std::span<const Range> borrowed, const Block* placed);
   std::size_t sweep_arena(Arena& arena);
@@ -68,7 +110,7 @@ class Pool {
   // Visits the commons, then each arena's space under its lock.
   template <typename Visit>
   void for_each_space(Visit visit) const {
-    visit(commons_);
+    if (commons_) visit(*commons_);
     for (const auto& [key, arena] : arenas_) {
       const std::lock_guard lock(arena->lock);
       visit(*arena->space);
@@ -77,8 +119,10 @@ class Pool {
 
   ArenaStore& store_;
   Timeline& timeline_;
-  const std::unique_ptr<Heap> heap_;
-  Space commons_;
+  std::unique_ptr<Heap> heap_;
+  std::optional<Space> commons_;
+  std::map<Address, Segment> segments_;
+  std::uint64_t frozen_as_ = 0;
   std::map<StreamKey, Arena*> arenas_;
 };
 

@@ -5,6 +5,10 @@ namespace darn::core {
 void PendingFrees::add(Block* block, std::span<const StreamUse> uses) {
   open_tickets_[block] = uses.size();
   for (const StreamUse& use : uses) {
+    if (use.in_capture) {
+      captured_.add(block, use);
+      continue;
+    }
     const Ticket ticket = use.timeline->ticket(use.stream);
     const auto stream = ticket.event == Event::kNone ? std::nullopt : std::optional(use.stream.key);
     queues_[{use.timeline, stream}].entries.emplace_back(ticket, block);
@@ -13,18 +17,30 @@ void PendingFrees::add(Block* block, std::span<const StreamUse> uses) {
 
 std::vector<Block*> PendingFrees::take_finished() {
   std::vector<Block*> finished;
+  for (Block* block : captured_.take_ended()) close_ticket(block, finished);
   for (auto& [key, queue] : queues_) {
     while (!queue.entries.empty() && key.first->redeem(queue.entries.front().first)) {
       Block* block = queue.entries.front().second;
       queue.entries.pop_front();
       queue.awaited_since.reset();
-      if (--open_tickets_[block] > 0) continue;
-      open_tickets_.erase(block);
-      finished.push_back(block);
+      close_ticket(block, finished);
     }
   }
   std::erase_if(queues_, [](const auto& entry) { return entry.second.entries.empty(); });
   return finished;
+}
+
+std::vector<Block*> PendingFrees::take_joined(Timeline& timeline, const Stream& owner,
+                                              const std::function<bool(Block*)>& owns) {
+  std::vector<Block*> finished;
+  for (Block* block : captured_.take_joined(timeline, owner, owns)) close_ticket(block, finished);
+  return finished;
+}
+
+void PendingFrees::close_ticket(Block* block, std::vector<Block*>& finished) {
+  if (--open_tickets_[block] > 0) return;
+  open_tickets_.erase(block);
+  finished.push_back(block);
 }
 
 bool PendingFrees::worth_waiting(Clock::duration patience) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -10,30 +11,26 @@
 
 #include "base/lock.hpp"
 #include "heap/block.hpp"
+#include "streams/captured_uses.hpp"
 #include "streams/timeline.hpp"
 
 namespace darn::core {
-
-// A use of a block on a stream other than its own, perhaps of another device.
-struct StreamUse {
-  Timeline* timeline = nullptr;
-  Stream stream;
-
-  bool same_as(const StreamUse& other) const {
-    return timeline == other.timeline && stream.key == other.stream.key;
-  }
-};
 
 // Freed blocks that wait for their recorded uses. Each stream has its own queue, so a slow one holds back
 // only its own blocks. The device lock guards it.
 class PendingFrees {
  public:
-  bool empty() const { return queues_.empty(); }
+  bool empty() const { return open_tickets_.empty(); }
 
   void add(Block* block, std::span<const StreamUse> uses);
 
   // Removes and returns the blocks whose uses have all finished.
   std::vector<Block*> take_finished();
+
+  // Likewise, counting as finished the uses inside a capture that `owner` has since joined. `owns` says
+  // which blocks are that stream's.
+  std::vector<Block*> take_joined(Timeline& timeline, const Stream& owner,
+                                  const std::function<bool(Block*)>& owns);
 
   // False once every queue has been waited on for `patience` without moving.
   bool worth_waiting(Clock::duration patience);
@@ -46,6 +43,10 @@ class PendingFrees {
     std::deque<std::pair<Ticket, Block*>> entries;
     std::optional<Clock::time_point> awaited_since;
   };
+
+  void close_ticket(Block* block, std::vector<Block*>& finished);
+
+  CapturedUses captured_;
 
   // Tickets for the fence share one queue per device, which has no stream key.
   std::map<std::pair<Timeline*, std::optional<StreamKey>>, Queue> queues_;

@@ -20,7 +20,7 @@ struct Stream {
   StreamKey key;
   StreamHandle handle = StreamHandle::kDefault;  // for the driver only while the stream is vouched for
   bool vouched = false;
-  bool in_unannounced_capture = false;
+  bool captured = false;  // found capturing; vouched streams are not asked
 };
 
 }  // namespace darn::core

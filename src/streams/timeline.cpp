@@ -1,6 +1,7 @@
 #include "streams/timeline.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace darn::core {
 namespace {
@@ -33,9 +34,8 @@ Result<Stream> Timeline::identify(StreamHandle handle) {
     return Stream{.key = {info.id, 0}, .handle = handle};
   }
   if (captures_ == 0) seen_capturing_[handle] = Clock::now();
-  return Stream{.key = {static_cast<std::uint64_t>(handle), info.capture},
-                .handle = handle,
-                .in_unannounced_capture = captures_ == 0};
+  return Stream{
+      .key = {static_cast<std::uint64_t>(handle), info.capture}, .handle = handle, .captured = true};
 }
 
 Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
@@ -51,21 +51,22 @@ Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
     } else if (info.id != 0) {
       vouched_[handle].key = {info.id, 0};
     } else {
-      handle = StreamHandle::kDefault;
+      default_alias_ = std::exchange(handle, StreamHandle::kDefault);
     }
   }
   vouched_[handle].uses_recorded = promise == DARN_VOUCH_USES_RECORDED;
   return {};
 }
 
-void Timeline::retire(StreamHandle handle) {
+bool Timeline::retire(StreamHandle handle) {
   const std::lock_guard lock(mutex_);
   seen_capturing_.erase(handle);
-  const auto known = vouched_.find(handle);
-  if (known == vouched_.end()) return;
+  const auto known = vouched_.find(handle == default_alias_ ? StreamHandle::kDefault : handle);
+  if (known == vouched_.end()) return false;
   if (known->second.marker.event != Event::kNone) spare_events_.push_back(known->second.marker.event);
   vouched_.erase(known);
   vouched_.try_emplace(StreamHandle::kDefault);
+  return true;
 }
 
 Timeline::Vouched* Timeline::find_vouched(const Stream& stream) {
@@ -89,6 +90,19 @@ Status Timeline::end_capture() {
 bool Timeline::may_be_capturing() {
   const std::lock_guard lock(mutex_);
   return capture_suspected();
+}
+
+bool Timeline::capture_announced() const { return captures_.load(std::memory_order_relaxed) > 0; }
+
+std::optional<bool> Timeline::is_capturing(StreamHandle handle) {
+  const std::lock_guard lock(mutex_);
+  return vouched_.contains(handle) ? std::optional(device_.is_capturing(handle)) : std::nullopt;
+}
+
+Result<CaptureFrontier> Timeline::capture_frontier(const Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  if (find_vouched(stream) == nullptr) return Status(DARN_UNAVAILABLE, "the stream may be gone");
+  return device_.capture_frontier(stream.handle);
 }
 
 // See Note [Captures].
@@ -173,11 +187,19 @@ Result<bool> Timeline::synchronize() {
   return true;
 }
 
-// A stream that nobody vouches for may be gone by now, and a capturing one must not be recorded on.
+Result<bool> Timeline::free_segment(Range segment) {
+  const std::lock_guard gate(capture_gate_);
+  if (may_be_capturing()) return false;
+  DARN_TRY(device_.free_segment(segment));
+  return true;
+}
+
+// A stream that nobody vouches for may be gone by now, and none may be recorded on once it
+// captures, which after an announcement can be at any moment.
 Ticket Timeline::ticket(const Stream& stream) {
   const std::lock_guard lock(mutex_);
   Ticket ticket{.timeline = this, .epoch = now()};
-  if (find_vouched(stream) == nullptr || device_.is_capturing(stream.handle)) return ticket;
+  if (captures_ > 0 || find_vouched(stream) == nullptr || device_.is_capturing(stream.handle)) return ticket;
   const Event event = take_event();
   if (event == Event::kNone) return ticket;
   if (device_.record(event, stream.handle).ok()) {

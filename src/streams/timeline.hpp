@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -20,6 +21,17 @@ struct Ticket {
   Timeline* timeline = nullptr;
   Event event = Event::kNone;
   Epoch epoch = kClean;
+};
+
+// A use of a block on a stream other than its own, perhaps of another device.
+struct StreamUse {
+  Timeline* timeline = nullptr;
+  Stream stream;
+  bool in_capture = false;  // it is a node of a graph, not work that is running
+
+  bool is_on(const Timeline& device, const Stream& other) const {
+    return timeline == &device && stream.key == other.key;
+  }
 };
 
 // Note [Hand-over needs a fence]
@@ -47,16 +59,22 @@ class Timeline {
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
 
+  Device& device() { return device_; }
   Epoch now() const { return now_.load(std::memory_order_acquire); }
 
   // `handle` must be alive.
   Result<Stream> identify(StreamHandle handle);
   Status vouch(StreamHandle handle, darn_vouch promise);
-  void retire(StreamHandle handle);
+  bool retire(StreamHandle handle);  // whether it was vouched for
 
   void begin_capture();
   Status end_capture();
+  bool capture_announced() const;
   bool may_be_capturing();
+
+  // These know only of vouched streams.
+  std::optional<bool> is_capturing(StreamHandle handle);
+  Result<CaptureFrontier> capture_frontier(const Stream& stream);
 
   // The latest epoch whose frees are safe for everyone. If that is before `wanted`, these also start the
   // fence or event that will get there, where one may be recorded.
@@ -66,8 +84,11 @@ class Timeline {
   // Whether waiting for finished() to advance can help.
   bool can_advance(const Stream& owner);
 
-  // Waits for the whole device; false if a capture forbids it. Call with no lock held.
+  // Waits for the whole device; false if a capture forbids it. It may take long.
   Result<bool> synchronize();
+
+  // Frees a segment, which is such a wait too.
+  Result<bool> free_segment(Range segment);
 
   Ticket ticket(const Stream& stream);
   bool redeem(const Ticket& ticket);  // true once only
@@ -103,7 +124,8 @@ class Timeline {
   alignas(64) std::mutex capture_gate_;  // held through a device-wide wait; taken before mutex_
   std::mutex mutex_;
   Marker fence_;
-  int captures_ = 0;
+  std::atomic<int> captures_{0};
+  StreamHandle default_alias_ = StreamHandle::kDefault;  // another handle for the default stream
   std::uint64_t vouched_while_capturing_ = 0;
   std::unordered_map<StreamHandle, Vouched> vouched_;
   std::unordered_map<StreamHandle, Clock::time_point> seen_capturing_;

@@ -11,8 +11,8 @@
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
 
-extern "C" void* __libc_malloc(
-    std::size_t size);  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" void* __libc_malloc(std::size_t size);
 
 namespace {
 

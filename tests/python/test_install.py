@@ -107,5 +107,5 @@ def test_missing_headers_are_named(installed_torch, tmp_path, monkeypatch):
 
 
 def test_an_unsupported_torch_is_named(installed_torch):
-    with pytest.raises(DarnError, match=r"supports torch .*2\.11.*, not 2\.4\.0"):
+    with pytest.raises(DarnError, match=r"supports torch 2\.9 to .*, not 2\.4\.0"):
         _torch_build.build_adapter(dataclasses.replace(installed_torch, version="2.4.0"))

@@ -83,6 +83,7 @@ class FakeDevice final : public Device {
         return {DARN_DRIVER_ERROR, "access to such a page is refused"};
       }
       found->second.accessible = true;
+      found->second.open_to_peer = gpu_.has_peer_;
       at = found->second.addresses.end;
     }
     return {};
@@ -124,6 +125,19 @@ class FakeDevice final : public Device {
     return {};
   }
 
+  Status admit_peer(Device& /*accessor*/) override {
+    FAKE_CALL;
+    gpu_.has_peer_ = true;
+    return {};
+  }
+
+  // The host backend really shares memory, so the tests of sharing use that.
+  Result<SharedPage> export_page(PageHandle /*page*/, std::size_t /*size*/) override { return no_sharing(); }
+  Result<PageHandle> import_page(SharedPage /*page*/) override { return no_sharing(); }
+  Result<SegmentHandle> export_segment(Address /*segment*/) override { return no_sharing(); }
+  Result<Address> import_segment(const SegmentHandle& /*handle*/) override { return no_sharing(); }
+  Status close_segment(Address /*segment*/) override { return no_sharing(); }
+
   Result<StreamHandle> create_stream() override { return gpu_.create_stream(); }
   Status destroy_stream(StreamHandle stream) override {
     gpu_.destroy_stream(stream);
@@ -141,6 +155,16 @@ class FakeDevice final : public Device {
     const std::lock_guard lock(gpu_.mutex_);
     ++gpu_.calls_[__func__];
     return gpu_.stream_state(stream).capture != 0;
+  }
+
+  Result<CaptureFrontier> capture_frontier(StreamHandle stream) override {
+    FAKE_CALL;
+    return CaptureFrontier{gpu_.stream_state(stream).capture, gpu_.stream_state(stream).frontier};
+  }
+
+  Result<std::vector<GraphNode>> dependencies(GraphNode node) override {
+    FAKE_CALL;
+    return gpu_.nodes_.at(node);
   }
 
   Result<Event> create_event() override {
@@ -186,6 +210,8 @@ class FakeDevice final : public Device {
   }
 
  private:
+  static Status no_sharing() { return {DARN_UNAVAILABLE, "the fake device shares nothing"}; }
+
   Status misuse(const char* what) {
     gpu_.complain(what);
     return {DARN_DRIVER_ERROR, what};

@@ -66,17 +66,33 @@ std::vector<Range> FakeGpu::physical(Range range) {
   return resolve(range);
 }
 
+bool FakeGpu::peer_can_access(Range range) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(mappings_, [&](const auto& entry) {
+    return !entry.second.addresses.overlaps(range) || entry.second.open_to_peer;
+  });
+}
+
 void FakeGpu::launch(StreamHandle stream, Range range) {
   const std::lock_guard lock(mutex_);
   StreamState& state = stream_state(stream);
   std::vector<Range> bytes = resolve(range);
-  if (state.capture != 0) return;
+  if (state.capture != 0) {
+    const GraphNode node{next_id_++};
+    nodes_[node] = std::exchange(state.frontier, {node});
+    return;
+  }
   state.known[state.id] = ++issued_[state.id];
   unfinished_.push_back({state.id, issued_[state.id], range, std::move(bytes)});
 }
 
 void FakeGpu::wait_for(StreamHandle waiter, StreamHandle awaited) {
   const std::lock_guard lock(mutex_);
+  if (const StreamState& source = stream_state(awaited); source.capture != 0 && waiter != awaited) {
+    stream_state(waiter).capture = source.capture;
+    std::ranges::copy(source.frontier, std::back_inserter(stream_state(waiter).frontier));
+    return;
+  }
   Clock& known = stream_state(waiter).known;
   for (const auto& [id, count] : stream_state(awaited).known) known[id] = std::max(known[id], count);
 }
@@ -126,7 +142,12 @@ void FakeGpu::begin_capture(StreamHandle stream) {
 bool FakeGpu::end_capture(StreamHandle stream) {
   const std::lock_guard lock(mutex_);
   StreamState& state = stream_state(stream);
-  state.capture = 0;
+  const std::uint64_t capture = state.capture;
+  for (auto& [handle, member] : streams_) {
+    if (member.capture != capture) continue;
+    member.capture = 0;
+    member.frontier.clear();
+  }
   return !std::exchange(state.invalidated, false);
 }
 

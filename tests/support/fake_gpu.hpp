@@ -47,12 +47,14 @@ class FakeGpu {
   void finish(StreamHandle stream);  // and whatever it waits for
   void finish_all();
 
+  // A stream that waits for a capturing one joins its capture, and ending it ends it for all.
   void begin_capture(StreamHandle stream);
   bool end_capture(StreamHandle stream);  // false if the capture was invalidated
 
   // ---- The test's side ----
 
   std::vector<Range> physical(Range range);
+  bool peer_can_access(Range range);
   std::vector<std::string> take_complaints();
   std::size_t bytes_in_use();
   std::size_t resources();  // pages, mappings, address ranges, segments and events
@@ -80,6 +82,7 @@ class FakeGpu {
     Clock known;  // what its next operation is ordered after
     std::uint64_t capture = 0;
     bool invalidated = false;
+    std::vector<GraphNode> frontier;
   };
   struct Work {
     std::uint64_t stream;
@@ -97,6 +100,7 @@ class FakeGpu {
     Range bytes;
     std::optional<PageHandle> page;  // none for a segment
     bool accessible = false;
+    bool open_to_peer = false;
   };
 
   Status enter(const std::string& call);
@@ -124,6 +128,8 @@ class FakeGpu {
   Clock done_;
   std::vector<Work> unfinished_;
   std::map<Event, Clock> events_;
+  std::map<GraphNode, std::vector<GraphNode>> nodes_;
+  bool has_peer_ = false;
 
   Address next_address_;
   Address next_byte_ = kGranule;

@@ -55,7 +55,9 @@ class _InstallingLoader:
             _install(module)
         except RuntimeError as error:
             # An ordinary error would be swallowed by optional imports, and torch cannot be imported twice.
-            raise SystemExit(f"darn: {error}") from None
+            # The message comes first, because a thread drops SystemExit in silence.
+            print(f"darn: {error}", file=sys.stderr, flush=True)
+            raise SystemExit(1) from None
 
 
 class _TorchFinder:

@@ -1,5 +1,9 @@
 #include "driver/cuda/cuda_driver.hpp"
 
+#include <algorithm>
+#include <bit>
+#include <mutex>
+
 #include "base/text.hpp"
 #include "driver/cuda/cuda_library.hpp"
 
@@ -12,6 +16,21 @@ CUstream native(StreamHandle stream) {
   return static_cast<CUstream>(to_pointer(static_cast<Address>(stream)));
 }
 CUevent native(Event event) { return static_cast<CUevent>(to_pointer(static_cast<Address>(event))); }
+
+CUmemAccessDesc read_write(CUdevice device) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = device;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  return access;
+}
+
+std::vector<GraphNode> to_nodes(const CUgraphNode* nodes, std::size_t count) {
+  std::vector<GraphNode> converted(count);
+  std::transform(nodes, nodes + count, converted.begin(),
+                 [](CUgraphNode node) { return GraphNode{to_address(node)}; });
+  return converted;
+}
 
 // Makes a context current, and lets the thread make calls that another thread's capture would otherwise
 // forbid. A failure here shows in the call that follows.
@@ -42,7 +61,7 @@ class Scope {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const CudaLibrary& cuda, CUdevice device, CUcontext context)
-      : cuda_(cuda), device_(device), context_(context) {}
+      : cuda_(cuda), device_(device), context_(context), access_{read_write(device)} {}
   ~CudaDevice() override { cuda_.cuDevicePrimaryCtxRelease(device_); }
 
   Result<MemoryInfo> memory_info() override {
@@ -101,11 +120,8 @@ class CudaDevice final : public Device {
 
   Status grant_access(Range range) override {
     const Scope scope(cuda_, context_);
-    CUmemAccessDesc access{};
-    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    access.location.id = device_;
-    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    return DARN_CUDA(cuMemSetAccess, range.begin, range.size(), &access, 1);
+    const std::lock_guard lock(access_mutex_);
+    return DARN_CUDA(cuMemSetAccess, range.begin, range.size(), access_.data(), access_.size());
   }
 
   Status unmap(Range range) override {
@@ -123,6 +139,60 @@ class CudaDevice final : public Device {
   Status free_segment(Range segment) override {
     const Scope scope(cuda_, context_);
     return DARN_CUDA(cuMemFree, segment.begin);
+  }
+
+  Status admit_peer(Device& accessor) override {
+    const auto& peer = static_cast<CudaDevice&>(accessor);
+    int possible = 0;
+    DARN_TRY(DARN_CUDA(cuDeviceCanAccessPeer, &possible, peer.device_, device_));
+    if (possible == 0)
+      return {DARN_UNAVAILABLE, concat("GPU ", peer.device_, " cannot access GPU ", device_)};
+    const Scope scope(cuda_, peer.context_);
+    const CUresult result = cuda_.cuCtxEnablePeerAccess(context_, 0);
+    if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+      DARN_TRY(cuda_.check(result, "cuCtxEnablePeerAccess"));
+    const std::lock_guard lock(access_mutex_);
+    if (std::ranges::none_of(access_, [&](const auto& known) { return known.location.id == peer.device_; })) {
+      access_.push_back(read_write(peer.device_));
+    }
+    return {};
+  }
+
+  Result<SharedPage> export_page(PageHandle page, std::size_t size) override {
+    const Scope scope(cuda_, context_);
+    int file = -1;
+    DARN_TRY(DARN_CUDA(cuMemExportToShareableHandle, &file, static_cast<CUmemGenericAllocationHandle>(page),
+                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    return SharedPage{.file = Descriptor(file), .size = size};
+  }
+
+  Result<PageHandle> import_page(SharedPage page) override {
+    const Scope scope(cuda_, context_);
+    CUmemGenericAllocationHandle handle = 0;
+    DARN_TRY(DARN_CUDA(cuMemImportFromShareableHandle, &handle,
+                       to_pointer(static_cast<Address>(page.file.get())),
+                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    return PageHandle{handle};
+  }
+
+  Result<SegmentHandle> export_segment(Address segment) override {
+    const Scope scope(cuda_, context_);
+    CUipcMemHandle handle{};
+    DARN_TRY(DARN_CUDA(cuIpcGetMemHandle, &handle, segment));
+    return std::bit_cast<SegmentHandle>(handle);
+  }
+
+  Result<Address> import_segment(const SegmentHandle& handle) override {
+    const Scope scope(cuda_, context_);
+    CUdeviceptr address = 0;
+    DARN_TRY(DARN_CUDA(cuIpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(handle),
+                       CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    return Address{address};
+  }
+
+  Status close_segment(Address segment) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuIpcCloseMemHandle, segment);
   }
 
   Result<StreamHandle> create_stream() override {
@@ -162,6 +232,36 @@ class CudaDevice final : public Device {
     const CUresult result = cuda_.cuStreamIsCapturing(native(stream), &status);
     if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
     return result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  Result<CaptureFrontier> capture_frontier(StreamHandle stream) override {
+    if (cuda_.get_capture_edges == nullptr || cuda_.get_node_edges == nullptr) {
+      return Status(DARN_UNAVAILABLE, "the driver is too old to list a capture's edges");
+    }
+    const Scope scope(cuda_, context_);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture = 0;
+    const CUgraphNode* nodes = nullptr;
+    const CUgraphEdgeData* edges = nullptr;
+    std::size_t count = 0;
+    DARN_TRY(cuda_.check(
+        cuda_.get_capture_edges(native(stream), &status, &capture, nullptr, &nodes, &edges, &count),
+        "cuStreamGetCaptureInfo"));
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CaptureFrontier{};
+    return CaptureFrontier{capture + 1, to_nodes(nodes, count)};
+  }
+
+  Result<std::vector<GraphNode>> dependencies(GraphNode of) override {
+    const Scope scope(cuda_, context_);
+    auto* const node = static_cast<CUgraphNode>(to_pointer(static_cast<Address>(of)));
+    std::size_t count = 0;
+    DARN_TRY(cuda_.check(cuda_.get_node_edges(node, nullptr, nullptr, &count), "cuGraphNodeGetDependencies"));
+    std::vector<CUgraphNode> nodes(count);
+    std::vector<CUgraphEdgeData> edges(count);
+    if (count > 0)
+      DARN_TRY(cuda_.check(cuda_.get_node_edges(node, nodes.data(), edges.data(), &count),
+                           "cuGraphNodeGetDependencies"));
+    return to_nodes(nodes.data(), count);
   }
 
   Result<Event> create_event() override {
@@ -220,6 +320,8 @@ class CudaDevice final : public Device {
   const CudaLibrary& cuda_;
   CUdevice device_;
   CUcontext context_;
+  std::mutex access_mutex_;
+  std::vector<CUmemAccessDesc> access_;
 };
 
 class CudaDriver final : public Driver {

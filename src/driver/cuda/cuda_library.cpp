@@ -42,6 +42,8 @@ Result<CudaLibrary> CudaLibrary::load() {
 #undef DARN_BIND
 #undef DARN_NAME
   DARN_TRY(bind(library, cuda.get_capture_info, "cuStreamGetCaptureInfo_v2"));
+  bind(library, cuda.get_capture_edges, "cuStreamGetCaptureInfo_v3").ignore();
+  bind(library, cuda.get_node_edges, "cuGraphNodeGetDependencies_v2").ignore();
   bind(library, cuda.record_context_event, "cuCtxRecordEvent").ignore();
   return cuda;
 }

@@ -33,6 +33,13 @@ namespace darn::core {
   X(cuMemUnmap)                        \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
+  X(cuDeviceCanAccessPeer)             \
+  X(cuCtxEnablePeerAccess)             \
+  X(cuMemExportToShareableHandle)      \
+  X(cuMemImportFromShareableHandle)    \
+  X(cuIpcGetMemHandle)                 \
+  X(cuIpcOpenMemHandle)                \
+  X(cuIpcCloseMemHandle)               \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
   X(cuStreamGetId)                     \
@@ -53,11 +60,14 @@ struct CudaLibrary {
   DARN_CUDA_FUNCTIONS(DARN_MEMBER)
 #undef DARN_MEMBER
 
-  // Spelled out because headers of one release lack them: this is the version that every 12.x and 13.x
-  // driver has.
+  // These are bound by exact version, since the header's plain names change meaning between releases. Only
+  // the first is in every driver; the graph queries came with 12.3, and the fence with 12.5.
   CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
                                size_t*) = nullptr;
-  CUresult (*record_context_event)(CUcontext, CUevent) = nullptr;  // null before 12.5
+  CUresult (*get_capture_edges)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                                const CUgraphEdgeData**, size_t*) = nullptr;
+  CUresult (*get_node_edges)(CUgraphNode, CUgraphNode*, CUgraphEdgeData*, size_t*) = nullptr;
+  CUresult (*record_context_event)(CUcontext, CUevent) = nullptr;
 };
 
 }  // namespace darn::core

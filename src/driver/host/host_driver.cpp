@@ -34,18 +34,17 @@ Result<Address> map_aligned(std::size_t size, int protection) {
   return kept.begin;
 }
 
-// A page's handle is its offset in the file. Offsets are never reused; released pages become file holes.
+// Offsets in the file are never reused; released pages become file holes.
 class HostDevice final : public Device {
  public:
-  HostDevice(int file, std::size_t capacity) : file_(file), capacity_(capacity) {}
-  ~HostDevice() override { close(file_); }
+  HostDevice(Descriptor file, std::size_t capacity) : file_(std::move(file)), capacity_(capacity) {}
 
   Result<MemoryInfo> memory_info() override {
     const std::lock_guard lock(mutex_);
     return MemoryInfo{capacity_ - used_, capacity_};
   }
 
-  Result<PageFlags> page_support() override { return PageFlags{}; }
+  Result<PageFlags> page_support() override { return PageFlags{.exportable = true}; }
   Result<Address> reserve_addresses(std::size_t size) override { return map_aligned(size, PROT_NONE); }
   Status release_addresses(Range range) override {
     return check(munmap(to_pointer(range.begin), range.size()) == 0, "munmap");
@@ -54,28 +53,29 @@ class HostDevice final : public Device {
   Result<PageHandle> create_page(std::size_t size, PageFlags /*flags*/) override {
     const std::lock_guard lock(mutex_);
     DARN_TRY(check_room(size));
-    DARN_TRY(check(ftruncate(file_, static_cast<off_t>(file_size_ + size)) == 0, "ftruncate"));
-    const PageHandle page{file_size_};
-    page_sizes_[page] = size;
-    file_size_ += size;
+    DARN_TRY(check(ftruncate(file_.get(), static_cast<off_t>(file_size_ + size)) == 0, "ftruncate"));
     used_ += size;
-    return page;
+    return add_page({.offset = std::exchange(file_size_, file_size_ + size), .size = size});
   }
 
-  Status release_page(PageHandle page) override {
+  Status release_page(PageHandle handle) override {
     const std::lock_guard lock(mutex_);
-    const std::size_t size = page_sizes_.at(page);
-    DARN_TRY(check(fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(page),
-                             static_cast<off_t>(size)) == 0,
-                   "fallocate"));
-    page_sizes_.erase(page);
-    used_ -= size;
+    if (const SharedPage& page = pages_.at(handle); !page.file.is_open()) {
+      DARN_TRY(check(fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                               static_cast<off_t>(page.offset), static_cast<off_t>(page.size)) == 0,
+                     "fallocate"));
+      used_ -= page.size;
+    }
+    pages_.erase(handle);
     return {};
   }
 
-  Status map(Range range, PageHandle page) override {
-    return check(mmap(to_pointer(range.begin), range.size(), PROT_NONE, MAP_SHARED | MAP_FIXED, file_,
-                      static_cast<off_t>(page)) != MAP_FAILED,
+  Status map(Range range, PageHandle handle) override {
+    const std::lock_guard lock(mutex_);
+    const SharedPage& page = pages_.at(handle);
+    const int file = (page.file.is_open() ? page.file : file_).get();
+    return check(mmap(to_pointer(range.begin), range.size(), PROT_NONE, MAP_SHARED | MAP_FIXED, file,
+                      static_cast<off_t>(page.offset)) != MAP_FAILED,
                  "mmap");
   }
 
@@ -104,12 +104,34 @@ class HostDevice final : public Device {
     return {};
   }
 
+  Status admit_peer(Device& /*accessor*/) override { return {}; }
+
+  Result<SharedPage> export_page(PageHandle handle, std::size_t size) override {
+    const std::lock_guard lock(mutex_);
+    Descriptor file(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
+    DARN_TRY(check(file.is_open(), "fcntl"));
+    return SharedPage{std::move(file), pages_.at(handle).offset, size};
+  }
+
+  Result<PageHandle> import_page(SharedPage page) override {
+    const std::lock_guard lock(mutex_);
+    return add_page(std::move(page));
+  }
+
+  Result<SegmentHandle> export_segment(Address /*segment*/) override { return private_segments(); }
+  Result<Address> import_segment(const SegmentHandle& /*handle*/) override { return private_segments(); }
+  Status close_segment(Address /*segment*/) override { return private_segments(); }
+
   Result<StreamHandle> create_stream() override { return StreamHandle{++streams_}; }
   Status destroy_stream(StreamHandle /*stream*/) override { return {}; }
   Result<StreamInfo> inspect(StreamHandle stream) override {
     return StreamInfo{.id = static_cast<std::uint64_t>(stream)};
   }
   bool is_capturing(StreamHandle /*stream*/) override { return false; }
+  Result<CaptureFrontier> capture_frontier(StreamHandle /*stream*/) override { return CaptureFrontier{}; }
+  Result<std::vector<GraphNode>> dependencies(GraphNode /*node*/) override {
+    return std::vector<GraphNode>();
+  }
 
   Result<Event> create_event() override { return Event{1}; }
   Status destroy_event(Event /*event*/) override { return {}; }
@@ -120,18 +142,27 @@ class HostDevice final : public Device {
   Status synchronize() override { return {}; }
 
  private:
+  static Status private_segments() {
+    return {DARN_UNAVAILABLE, "the host backend cannot share plain segments"};
+  }
+
+  PageHandle add_page(SharedPage page) {
+    return pages_.emplace(PageHandle{++page_count_}, std::move(page)).first->first;
+  }
+
   Status check_room(std::size_t size) const {
     if (size <= capacity_ - used_) return {};
     return {DARN_OUT_OF_MEMORY, concat("the host backend is limited to ", format_bytes(capacity_))};
   }
 
-  const int file_;
+  const Descriptor file_;
   const std::size_t capacity_;
   std::atomic<std::uintptr_t> streams_{0};
   std::mutex mutex_;
   std::size_t used_ = 0;
   std::size_t file_size_ = 0;
-  std::unordered_map<PageHandle, std::size_t> page_sizes_;
+  std::uint64_t page_count_ = 0;
+  std::unordered_map<PageHandle, SharedPage> pages_;  // only imported pages have a file of their own
 };
 
 class HostDriver final : public Driver {
@@ -142,9 +173,9 @@ class HostDriver final : public Driver {
   int device_count() const override { return 1; }
 
   Result<std::unique_ptr<Device>> open(int /*ordinal*/) override {
-    const int file = memfd_create("darn", MFD_CLOEXEC);
-    DARN_TRY(check(file >= 0, "memfd_create"));
-    return std::unique_ptr<Device>(std::make_unique<HostDevice>(file, capacity_));
+    Descriptor file(memfd_create("darn", MFD_CLOEXEC));
+    DARN_TRY(check(file.is_open(), "memfd_create"));
+    return std::unique_ptr<Device>(std::make_unique<HostDevice>(std::move(file), capacity_));
   }
 
  private:

@@ -1,0 +1,130 @@
+// How a block goes from live, through pending, to idle.
+
+#include <algorithm>
+
+#include "allocator/device_allocator.hpp"
+
+namespace darn::core {
+
+DeviceAllocator::Found DeviceAllocator::find_live(Address address) {
+  const auto look_in = [address](Arena& arena) {
+    Found found{std::unique_lock(arena.lock), &arena, nullptr};
+    found.block = *arena.blocks.slot(address);
+    return found.block != nullptr && found.block->state == Block::State::kLive ? std::move(found) : Found{};
+  };
+  if (Arena* likely = owners_.find(address); likely != nullptr && likely->device == ordinal_) {
+    if (Found found = look_in(*likely); found.block != nullptr) return found;
+  }
+  for (const auto& arena : arenas_.all()) {
+    if (Found found = look_in(*arena); found.block != nullptr) return found;
+  }
+  return {};
+}
+
+bool DeviceAllocator::free(Address address) {
+  const Call call(*this, DARN_ACTION_FREE);
+  Found found = find_live(address);
+  if (found.block == nullptr) return false;
+  free_found(call, std::move(found));
+  return true;
+}
+
+void DeviceAllocator::free_found(const Call& call, Found found) {
+  Arena& arena = *found.arena;
+  Block* block = found.block;
+  const Notes* notes = block->annotated ? &notes_.at(block) : nullptr;
+  const bool waits = notes != nullptr && !notes->uses.empty();
+  arena.tally.freed(block->size);
+  block->state = Block::State::kPending;
+  block->annotated = true;  // keeps a second free off the warm path
+  if (waits) arena.open_to = Arena::kClosed;
+  found.lock.unlock();
+
+  record(DARN_ACTION_FREE, arena, Range::sized(block->address, block->requested), call.context,
+         notes == nullptr ? nullptr : notes->context);
+  if (!waits) return finish_free(arena, block, call.context);
+  arena.pending_bytes += block->size;
+  arena.newest_pending = block->size;
+  pending_.add(block, notes->uses);
+}
+
+void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& context) {
+  Context block_context;
+  if (auto notes = notes_.extract(block); !notes.empty()) block_context = std::move(notes.mapped().context);
+  record(DARN_ACTION_FREE_FINISHED, arena, Range::sized(block->address, block->requested), context,
+         block_context);
+  history_.drop(std::move(block_context));
+
+  std::unique_lock arena_lock(arena.lock);
+  block->annotated = false;
+  arena.open_to_frees = !hooks().wants_events;
+  const bool overdrawn = arena.release(arena.blocks.slot(block->address));
+  arena_lock.unlock();
+  if (overdrawn) arenas_.settle();
+}
+
+bool DeviceAllocator::record_use(Address address, const StreamUse& use) {
+  const Lock lock(mutex_);
+  const Found found = find_live(address);
+  if (found.block == nullptr) return false;
+  const Stream& own = found.arena->stream;
+  const bool captured_on_own = use.stream.captured && use.timeline == &timeline_ && own.key.capture != 0 &&
+                               own.handle == use.stream.handle;
+  if (use.is_on(timeline_, own) || captured_on_own) return true;
+  std::vector<StreamUse>& uses = notes_on(*found.arena, *found.block).uses;
+  const auto same = [&](const StreamUse& known) {
+    return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
+  };
+  if (std::ranges::none_of(uses, same)) uses.push_back(use);
+  return true;
+}
+
+void DeviceAllocator::finish_pending_frees(const Arena* requester) {
+  if (pending_.empty()) return;
+  std::vector<Block*> finished = pending_.take_finished();
+  if (requester != nullptr && requester->pending_bytes > 0) {
+    const auto owns = [&](Block* block) { return notes_.at(block).arena == requester; };
+    std::ranges::copy(pending_.take_joined(timeline_, requester->stream, owns), std::back_inserter(finished));
+  }
+  for (Block* block : finished) {
+    Arena& arena = *notes_.at(block).arena;
+    arena.pending_bytes -= block->size;
+    ++arena.finished_frees;
+    finish_free(arena, block, nullptr);
+  }
+}
+
+// The newest pending block is outside the budget: waiting for the only one would drain the device. Patience
+// doubles with each further budget, so slow kernels cost little memory, and a stream that waits for this very
+// thread costs only a pause.
+bool DeviceAllocator::await_pending_frees(Lock& lock, Arena& arena) {
+  constexpr std::size_t kMostDoublings = 6;
+  const std::size_t older = arena.pending_bytes - std::min(arena.pending_bytes, arena.newest_pending);
+  if (older <= settings_.pending_budget || timeline_.may_be_capturing()) return false;
+  const std::size_t budgets = older / std::max(settings_.pending_budget, kGranule);
+  const Clock::duration patience = settings_.pending_patience * (1 << std::min(budgets, kMostDoublings)) / 2;
+  const std::uint64_t before = arena.finished_frees;
+  poll_for(lock, patience, [&] {
+    finish_pending_frees();
+    return arena.finished_frees != before || !pending_.worth_waiting(patience);
+  });
+  return arena.finished_frees != before;
+}
+
+// A vouched stream may have inherited its handle from one whose graphs live on, so theirs is not its memory.
+void DeviceAllocator::retire_stream(StreamHandle handle) {
+  const Lock lock(mutex_);
+  const bool was_vouched = timeline_.retire(handle);
+  if (handle == StreamHandle::kDefault) return;
+  for (const auto& arena : arenas_.all()) {
+    if (arena->pool == nullptr || arena->stream.handle != handle) continue;
+    const std::lock_guard arena_lock(arena->lock);
+    arena->stream.vouched = false;
+    arena->open_to = Arena::kClosed;
+    if (was_vouched || !std::exchange(arena->stream.captured, false)) continue;
+    for (View* view : std::exchange(arena->captured_views, {})) view->leave(timeline_.now());
+    arena->space->redate_holes(timeline_.now());
+  }
+}
+
+}  // namespace darn::core

@@ -1,0 +1,135 @@
+// Pools' lifetimes, and which pool a request goes to.
+
+#include <algorithm>
+
+#include "allocator/device_allocator.hpp"
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+std::string name_of(darn_pool_id id) { return concat("pool (", id.high, ", ", id.low, ")"); }
+
+Status check_private(darn_pool_id id) {
+  return is_default(id) ? Status(DARN_INVALID_ARGUMENT, "(0, 0) is the default pool; choose another id")
+                        : Status();
+}
+
+}  // namespace
+
+Pool& DeviceAllocator::pool_for(darn_pool_id id) {
+  return pools_.try_emplace(key_of(id), id, arenas_, timeline_).first->second;
+}
+
+Result<Pool*> DeviceAllocator::find_pool(darn_pool_id id) {
+  DARN_TRY(check_private(id));
+  if (const auto found = pools_.find(key_of(id)); found != pools_.end()) return &found->second;
+  return Status(DARN_INVALID_ARGUMENT, concat("there is no ", name_of(id), " on device ", ordinal_));
+}
+
+Status DeviceAllocator::retain_pool(darn_pool_id id, std::shared_ptr<const darn_backing> backing) {
+  DARN_TRY(check_private(id));
+  const Lock lock(mutex_);
+  const bool is_new = !pools_.contains(key_of(id));
+  Pool& pool = pool_for(id);
+  if (is_new) pool.backing = std::move(backing);
+  ++pool.use_count;
+  return {};
+}
+
+Status DeviceAllocator::release_pool(darn_pool_id id) {
+  const Lock lock(mutex_);
+  DARN_LET(pool, find_pool(id));
+  if (pool->use_count == 0)
+    return {DARN_INVALID_STATE, concat(name_of(id), " is released more often than it was retained")};
+  --pool->use_count;
+  if (pool->is_unused()) pool->thaw();
+  return {};
+}
+
+Status DeviceAllocator::set_pool_flag(darn_pool_id id, darn_pool_flag flag, bool on) {
+  const Lock lock(mutex_);
+  DARN_LET(pool, find_pool(id));
+  if (flag == DARN_POOL_LENDS) {
+    pool->lends = on;
+    return {};
+  }
+  if (flag != DARN_POOL_PLAIN && flag != DARN_POOL_NO_SPLIT) {
+    return {DARN_INVALID_ARGUMENT, concat(static_cast<int>(flag), " is not a darn_pool_flag value")};
+  }
+  if (pool->is_open())
+    return {DARN_INVALID_STATE, concat(name_of(id), " has allocated already, so its backing cannot change")};
+  (flag == DARN_POOL_PLAIN ? pool->plain : pool->no_split) = on;
+  return {};
+}
+
+Status DeviceAllocator::begin_route(std::shared_ptr<const Route> route) {
+  DARN_TRY(check_private(route->pool));
+  const Call call(*this, {});
+  drop_failed_captures();
+  Pool& pool = pool_for(route->pool);
+  if (pool.is_routed)
+    return {DARN_INVALID_STATE,
+            concat("already recording to mempool_id: ", name_of(pool.id), " has a route")};
+  if (route->rule.for_capture != 0) {
+    timeline_.begin_capture();
+    pool.freeze(++serial_);
+  }
+  pool.is_routed = true;
+  routes_.add(std::move(route));
+  close_arenas(false);
+  return {};
+}
+
+Status DeviceAllocator::end_route(darn_pool_id id) {
+  const Call call(*this, {});
+  if (std::shared_ptr<const Route> route = routes_.find(id)) {
+    drop_route(std::move(route));
+  } else if (!routes_.forget_failed(id)) {
+    return {DARN_INVALID_STATE,
+            concat("not currently recording to mempool_id: ", name_of(id), " has no route")};
+  }
+  return {};
+}
+
+void DeviceAllocator::drop_route(std::shared_ptr<const Route> route) {
+  routes_.remove(route);
+  Pool& pool = pool_for(route->pool);
+  pool.is_routed = false;
+  if (pool.is_unused()) pool.thaw();
+  if (route->rule.for_capture != 0) {
+    timeline_.end_capture().ignore();
+    finish_pending_frees();
+  }
+  history_.drop(std::move(route));
+}
+
+// A framework whose capture fails may never end the route. The thread that began it makes no call here just
+// before or after its capture, so if it calls and the stream is not capturing, the capture is over.
+void DeviceAllocator::drop_failed_captures() {
+  if (routes_.empty()) return;
+  const std::shared_ptr<const Routes::List> routes = routes_.list();
+  for (const std::shared_ptr<const Route>& route : *routes) {
+    if (route->rule.for_capture == 0 || route->thread != std::this_thread::get_id()) continue;
+    if (timeline_.is_capturing(StreamHandle{to_address(route->rule.capture_stream)}).value_or(true)) continue;
+    routes_.note_failed(route->pool);
+    drop_route(route);
+  }
+}
+
+Pool& DeviceAllocator::route(Call& call, StreamHandle stream) {
+  drop_failed_captures();
+  if (routes_.empty()) return default_pool();
+  std::optional<darn_pool_id> chosen;
+  {
+    std::shared_ptr<const Routes::List> routes = routes_.list();
+    const Unlocked unlocked(call.lock);
+    const auto found =
+        std::ranges::find_if(*routes, [stream](const auto& route) { return route->accepts(stream); });
+    if (found != routes->end()) chosen = (*found)->pool;
+    routes.reset();
+  }
+  return chosen && routes_.find(*chosen) != nullptr ? pool_for(*chosen) : default_pool();
+}
+
+}  // namespace darn::core

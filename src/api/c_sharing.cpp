@@ -1,0 +1,36 @@
+#include "api/boundary.hpp"
+#include "darn/darn.h"
+
+using namespace darn::core;
+
+darn_status darn_enable_peer_access(int device, int peer) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(accessor, allocator.device(device));
+    DARN_LET(owner, allocator.device(peer));
+    return owner->admit_peer(*accessor);
+  });
+}
+
+darn_status darn_export(void* block, darn_shared_block* shared) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    DARN_LET(exported, allocator.export_block(to_address(block)));
+    return fill(shared, exported);
+  });
+}
+
+darn_status darn_import(int device, const void* handle, size_t handle_size, void** base) noexcept {
+  return with_device(device, [&](DeviceAllocator& target) -> Status {
+    DARN_TRY(require(handle, "handle"));
+    DARN_TRY(require(base, "base"));
+    const Result<Address> address = target.importer().open({static_cast<const char*>(handle), handle_size});
+    if (!address.ok()) return {address.code(), concat("cannot import shared memory: ", address.message())};
+    *base = to_pointer(*address);
+    return {};
+  });
+}
+
+darn_status darn_close_import(int device, void* base) noexcept {
+  if (Process::is_forked_child()) return DARN_OK;
+  return with_device(device,
+                     [&](DeviceAllocator& target) { return target.importer().close(to_address(base)); });
+}

@@ -1,0 +1,109 @@
+#include "ipc/importer.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "ipc/channel.hpp"
+
+namespace darn::core {
+
+Importer::~Importer() {
+  for (auto& [handle, import] : imports_) unmap(import).ignore();
+}
+
+Status Importer::map_pages(const PagesHandle& handle, Import& import) {
+  DARN_LET(channel, Channel::connect(handle.exporter, patience_));
+  Address end = 0;
+  do {
+    DARN_TRY(channel.send_token(handle.token));
+    DARN_LET(batch, channel.receive_batch());
+    if (import.addresses.empty()) {
+      DARN_LET(base, device_.reserve_addresses(batch.total_bytes));
+      import.addresses = Range::sized(base, batch.total_bytes);
+      end = base;
+    }
+    for (SharedPage& shared : batch.pages) {
+      const Range mapping = Range::sized(end, shared.size);
+      if (mapping.empty() || !import.addresses.contains(mapping))
+        return {DARN_UNAVAILABLE, "the exporter's pages do not add up"};
+      DARN_LET(page, device_.import_page(std::move(shared)));
+      DARN_TRY(device_.map(mapping, import.pages.emplace_back(page)));
+      end = import.mappings.emplace_back(mapping).end;
+    }
+  } while (end < import.addresses.end);
+  return device_.grant_access(import.addresses);
+}
+
+Result<Address> Importer::open(std::string_view handle) {
+  const std::lock_guard lock(mutex_);
+  auto known = imports_.find(handle);
+  if (known == imports_.end()) {
+    Import import;
+    if (SegmentHandle segment; handle.size() == segment.size()) {
+      handle.copy(segment.data(), segment.size());
+      DARN_LET(base, device_.import_segment(segment));
+      import.addresses = {base, base};
+    } else {
+      DARN_LET(pages, PagesHandle::decode(handle));
+      if (Status status = map_pages(pages, import); !status.ok()) {
+        unmap(import).ignore();
+        return status;
+      }
+    }
+    known = imports_.emplace(handle, std::move(import)).first;
+  }
+  ++known->second.opened;
+  return known->second.addresses.begin;
+}
+
+Status Importer::close(Address base) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find_if(
+        imports_, [&](const auto& entry) { return entry.second.addresses.begin == base; });
+    if (found == imports_.end() || found->second.opened == 0) {
+      return {DARN_INVALID_POINTER, concat(format_address(base), " is not the base of an open import")};
+    }
+    found->second.closed_in = timeline_.now();
+    if (--found->second.opened > 0) return {};
+  }
+  return unmap_closed();
+}
+
+Status Importer::unmap_closed() {
+  Lock lock(mutex_);
+  if (std::ranges::all_of(imports_, [](const auto& entry) { return entry.second.opened > 0; })) return {};
+  lock.unlock();
+  DARN_LET(waited, timeline_.synchronize());
+  if (!waited) return {};
+  const Epoch finished = timeline_.finished();
+  lock.lock();
+  Status status;
+  std::erase_if(imports_, [&](const auto& entry) {
+    const Import& import = entry.second;
+    if (import.opened > 0 || import.closed_in > finished) return false;
+    status.keep_first(unmap(import));
+    return true;
+  });
+  return status;
+}
+
+Status Importer::unmap(const Import& import) {
+  if (import.addresses.empty())
+    return import.addresses.begin == 0 ? Status() : device_.close_segment(import.addresses.begin);
+  Status status;
+  for (const Range mapping : import.mappings) status.keep_first(device_.unmap(mapping));
+  for (const PageHandle page : import.pages) status.keep_first(device_.release_page(page));
+  status.keep_first(device_.release_addresses(import.addresses));
+  return status;
+}
+
+Status Importer::grant_access_again() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [handle, import] : imports_) {
+    if (!import.addresses.empty()) DARN_TRY(device_.grant_access(import.addresses));
+  }
+  return {};
+}
+
+}  // namespace darn::core

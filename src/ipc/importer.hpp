@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ipc/handle.hpp"
+#include "streams/timeline.hpp"
+
+namespace darn::core {
+
+// The memory of other processes that is mapped on one device, cached by handle and counted. Thread-safe. Call
+// it with no other lock held: it waits for other processes and for the device.
+class Importer {
+ public:
+  Importer(Timeline& timeline, std::chrono::milliseconds patience)
+      : timeline_(timeline), device_(timeline.device()), patience_(patience) {}
+  ~Importer();  // the device must be idle
+  Importer(const Importer&) = delete;
+  Importer& operator=(const Importer&) = delete;
+
+  Result<Address> open(std::string_view handle);
+  Status close(Address base);
+
+  // Unmaps the imports that nobody has open. A capture postpones that, since it needs a device-wide wait.
+  Status unmap_closed();
+
+  Status grant_access_again();
+
+ private:
+  struct Import {
+    Range addresses;  // empty, with only `begin` set, for a plain segment
+    std::vector<Range> mappings;
+    std::vector<PageHandle> pages;
+    int opened = 0;
+    Epoch closed_in = kClean;
+  };
+
+  Status map_pages(const PagesHandle& handle, Import& import);
+  Status unmap(const Import& import);
+
+  Timeline& timeline_;
+  Device& device_;
+  const std::chrono::milliseconds patience_;
+  std::mutex mutex_;
+  std::map<std::string, Import, std::less<>> imports_;
+};
+
+}  // namespace darn::core

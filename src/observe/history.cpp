@@ -1,0 +1,63 @@
+#include "observe/history.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace darn::core {
+
+Context Hooks::capture(darn_action action) const {
+  void* context = history.capture_context == nullptr ? nullptr : history.capture_context(action);
+  if (context == nullptr) return nullptr;
+  return {context, history.release_context != nullptr ? history.release_context : [](void* /*unowned*/) {}};
+}
+
+void History::discard(Entry& entry) {
+  drop(std::move(entry.context));
+  drop(std::move(entry.block_context));
+}
+
+void History::configure(const Hooks& hooks, bool clear) {
+  const std::size_t kept = clear ? 0 : hooks.history.max_events;
+  for (Ring* ring : {&events_, &notes_}) {
+    std::vector<Entry>& entries = ring->entries;
+    std::ranges::rotate(entries,
+                        entries.begin() + static_cast<std::ptrdiff_t>(std::exchange(ring->oldest, 0)));
+    const auto first_kept = entries.end() - static_cast<std::ptrdiff_t>(std::min(kept, entries.size()));
+    std::for_each(entries.begin(), first_kept, [this](Entry& entry) { discard(entry); });
+    entries.erase(entries.begin(), first_kept);
+    entries.shrink_to_fit();
+  }
+}
+
+void History::record(const Hooks& hooks, darn_event event, const Context& context,
+                     const Context& block_context) {
+  event.struct_size = sizeof event;
+  event.time_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  event.context = context.get();
+  event.block_context = block_context.get();
+  for (const darn_callbacks& callbacks : hooks.callbacks) {
+    if (callbacks.on_event != nullptr) callbacks.on_event(callbacks.user, &event);
+  }
+  if (hooks.history.max_events == 0 || (hooks.history.skipped >> event.action & 1U) != 0) return;
+
+  Ring& ring = event.action == DARN_ACTION_NOTE ? notes_ : events_;
+  if (ring.entries.size() < hooks.history.max_events) {
+    ring.entries.push_back({event, context, block_context});
+    return;
+  }
+  discard(ring.entries[ring.oldest]);
+  ring.entries[ring.oldest] = {event, context, block_context};
+  if (++ring.oldest == ring.entries.size()) ring.oldest = 0;
+}
+
+std::vector<Entry> History::entries() const {
+  std::vector<Entry> all;
+  for (const Ring* ring : {&events_, &notes_}) {
+    const auto oldest = ring->entries.begin() + static_cast<std::ptrdiff_t>(ring->oldest);
+    std::ranges::rotate_copy(ring->entries, oldest, std::back_inserter(all));
+  }
+  return all;
+}
+
+}  // namespace darn::core

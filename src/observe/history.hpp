@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "darn/types.h"
+#include "driver/driver.hpp"
+
+namespace darn::core {
+
+// What a caller keeps with an event or a block. Dropping the last copy calls the caller, so that must not
+// happen under a lock.
+using Context = std::shared_ptr<void>;
+
+// Everything that callers have asked to be told. Immutable once it is in use.
+struct Hooks {
+  darn_history_options history{};
+  std::vector<darn_callbacks> callbacks;
+  bool wants_events = false;
+
+  Context capture(darn_action action) const;
+};
+
+inline darn_event make_event(darn_action action, int device, Range range, StreamHandle stream,
+                             darn_pool_id pool) {
+  return {.action = action,
+          .device = device,
+          .address = range.begin,
+          .size = range.end - range.begin,
+          .stream = to_pointer(static_cast<Address>(stream)),
+          .pool = pool};
+}
+
+// An event, and the owners of the contexts that it points to.
+struct Entry {
+  darn_event event{};
+  Context context;
+  Context block_context;
+};
+
+// The recent events of one device. The device lock guards it.
+class History {
+ public:
+  void configure(const Hooks& hooks, bool clear);
+
+  // Stamps the event, keeps it unless it is skipped, and tells the callbacks.
+  void record(const Hooks& hooks, darn_event event, const Context& context,
+              const Context& block_context = {});
+
+  std::vector<Entry> entries() const;
+
+  // Holds on to something whose destructor calls a caller, until take_dropped() moves it out of the lock.
+  void drop(std::shared_ptr<const void> owned) {
+    if (owned != nullptr) dropped_.push_back(std::move(owned));
+  }
+  void take_dropped(std::vector<std::shared_ptr<const void>>& into) { into.swap(dropped_); }
+
+ private:
+  struct Ring {
+    std::vector<Entry> entries;
+    std::size_t oldest = 0;
+  };
+
+  void discard(Entry& entry);
+
+  Ring events_;
+  Ring notes_;  // apart, so that they cannot crowd the events out
+  std::vector<std::shared_ptr<const void>> dropped_;
+};
+
+}  // namespace darn::core

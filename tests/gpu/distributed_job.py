@@ -1,0 +1,52 @@
+"""Trains with DDP and with FSDP2 under torchrun, and prints the losses of rank 0."""
+
+import json
+import sys
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+
+def losses(wrap):
+    torch.manual_seed(1)
+    model = wrap(torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(4))).cuda())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    torch.manual_seed(2 + dist.get_rank())
+    for step in range(6):
+        loss = model(torch.randn(64 * (1 + step % 3), 1024, device="cuda")).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        yield loss.item()
+
+
+def shard(model):
+    mesh = init_device_mesh("cuda", (dist.get_world_size(),))
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def registered_sum():
+    backend = dist.group.WORLD._get_backend(torch.device("cuda"))
+    pool = torch.cuda.MemPool(backend.mem_allocator)
+    with torch.cuda.use_mem_pool(pool):
+        tensor = torch.ones(1 << 20, device="cuda")
+    backend.register_mem_pool(pool)
+    dist.all_reduce(tensor)
+    total = tensor.sum().item()
+    backend.deregister_mem_pool(pool)
+    return total
+
+
+torch.cuda.set_device(0)
+nccl = sys.argv[1] == "nccl"
+dist.init_process_group(sys.argv[1], device_id=torch.device("cuda", 0) if nccl else None)
+result = {"ddp": list(losses(torch.nn.parallel.DistributedDataParallel))}
+if nccl:
+    result |= {"fsdp": list(losses(shard)), "registered": registered_sum()}
+if dist.get_rank() == 0:
+    print(json.dumps([torch.cuda.get_allocator_backend(), result]))
+dist.destroy_process_group()
