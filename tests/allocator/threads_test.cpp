@@ -61,6 +61,20 @@ TEST(Threads, NeverReuseOrUnmapUnderWorkWhileOthersTrim) {
   EXPECT_GT(rig.stats().hand_overs, 0);
 }
 
+TEST(Threads, ABusyThreadDoesNotKeepItsIdleMemoryFromRecovery) {
+  Rig rig;
+  const StreamHandle busy = rig.vouched_stream();
+  for (int round = 0; round < 20; ++round) {
+    rig.free(rig.allocate(3 * kGiB, busy));
+    const std::jthread churn([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) rig.free(rig.allocate_busy(kAlignment, busy));
+    });
+    const Result<Address> address = rig->allocate(0, 2 * kGiB, kMain);
+    ASSERT_TRUE(address.ok()) << address.message();
+    must(rig->free(*address));
+  }
+}
+
 // Real memory this time: each block carries its size at both ends, and any thread may free it.
 TEST(Threads, BlocksFreedByOtherThreadsKeepTheirBytes) {
   Allocator allocator(make_host_driver(2 * kGiB), {});

@@ -84,6 +84,36 @@ TEST(Api, StructsOfOlderAndNewerCallersAreFilledToTheirSize) {
   EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_INVALID_ARGUMENT);
 }
 
+TEST(Api, PoolsCheckpointsSnapshotsAndSharingWorkTogether) {
+  const darn::PoolId pool{7, 7};
+  kDevice.retain_pool(pool);
+  kDevice.begin_route(pool);
+  auto* block = static_cast<char*>(kDevice.allocate(100));
+  kDevice.end_route(pool);
+  EXPECT_EQ(kDevice.pools().at(0).reserved_bytes.all.current, 2 << 20);
+
+  const darn::Checkpoint checkpoint(0, pool);
+  darn::free(block);
+  EXPECT_THAT(checkpoint.restore().revived, ::testing::ElementsAre(block));
+
+  void* listed = nullptr;
+  kDevice.snapshot(
+      {.user = &listed,
+       .on_block = [](void* user,
+                      const darn::BlockInfo* info) { *static_cast<void**>(user) = info->address; }},
+      &pool);
+  EXPECT_EQ(listed, block);
+
+  *block = 'x';
+  const darn::SharedBlock shared = darn::export_block(block);
+  EXPECT_EQ(static_cast<char*>(kDevice.import(shared.handle, shared.handle_size).get())[shared.offset], 'x');
+
+  darn::free(block);
+  kDevice.release_pool(pool);
+  kDevice.trim();
+  EXPECT_TRUE(kDevice.pools().empty());
+}
+
 TEST(Api, AForkedChildMayDropInheritedBlocksButNotAllocate) {
   void* block = kDevice.allocate(100);
   const pid_t child = fork();

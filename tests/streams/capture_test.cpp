@@ -106,6 +106,32 @@ TEST(Capture, ARecordedUseOnACapturingStreamRecordsNoEventThere) {
   EXPECT_EQ(rig.allocate(kBig), block);
 }
 
+TEST(Capture, MemoryOfOneWithoutARouteSurvivesAnnouncementsAndItsHandlesNextOwner) {
+  Rig rig;
+  const StreamHandle stream = rig.gpu.create_stream();
+  rig.gpu.begin_capture(stream);
+  rig.free(rig.allocate(kBig, stream));
+  rig.device().timeline().begin_capture();
+  rig.free(rig.allocate(kKiB, stream));
+  must(rig.device().timeline().end_capture());
+  rig.gpu.end_capture(stream);
+  rig.gpu.destroy_stream(stream);
+
+  ASSERT_EQ(rig.vouched_stream(), stream);
+  rig.device().retire_stream(stream);
+  must(rig.device().trim());
+  EXPECT_EQ(rig.reserved(), kBig);
+}
+
+TEST(Capture, NoEventIsRecordedOnceOneIsAnnounced) {
+  Rig rig;
+  const Range block = rig.allocate(kBig);
+  rig.use_on(rig.vouched_stream(), block);
+  rig.device().timeline().begin_capture();
+  rig.free(block);
+  EXPECT_EQ(rig.gpu.calls("record"), 0U);
+}
+
 TEST(Capture, EndingOneThatNeverBeganIsAnError) {
   Rig rig;
   EXPECT_EQ(rig.device().timeline().end_capture().code(), DARN_INVALID_STATE);
