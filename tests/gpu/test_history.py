@@ -118,7 +118,7 @@ calls = []
 trace.register_callback_for_memory_allocation(calls.append)
 trace.register_callback_for_memory_deallocation(calls.append)
 address = torch.ones(8, device="cuda").data_ptr()
-print(calls == [address] * 2 or "Async" in {settings!r}, round(torch.cuda.get_per_process_memory_fraction(), 2))
+print(calls == [address] * 2, round(torch.cuda.get_per_process_memory_fraction(), 2))
 """
     done = run([sys.executable, "-c", program], env={"PYTORCH_ALLOC_CONF": settings})
     assert output(done) == f"True {0.5 if 'fraction' in settings else 1.0}"
