@@ -37,6 +37,12 @@ struct View {
     return homes;
   }
 
+  bool maps(Range window) const {
+    std::size_t mapped = 0;
+    for (const Slot& slot : slots) mapped += slot.range.within(window).size();
+    return mapped == window.size();
+  }
+
   void enter() { users.fetch_add(1, std::memory_order_relaxed); }
 
   void leave(Epoch epoch) {

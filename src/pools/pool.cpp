@@ -129,7 +129,7 @@ Block* Pool::place_in(Arena& arena, std::size_t size, Segment segment) {
 
 Block* Pool::place_at(Arena& arena, Range range) {
   View* view = heap_ == nullptr ? nullptr : heap_->views().containing(range.begin);
-  if (view != nullptr && (view->retired || !view->addresses.contains(range))) return nullptr;
+  if (view != nullptr && !view->maps(range)) return nullptr;
   std::vector<Range> pieces = view == nullptr ? std::vector{range} : view->homes_of(range);
   std::ranges::sort(pieces);
 

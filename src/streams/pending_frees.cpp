@@ -5,11 +5,14 @@ namespace darn::core {
 void PendingFrees::add(Block* block, std::span<const StreamUse> uses) {
   open_tickets_[block] = uses.size();
   for (const StreamUse& use : uses) {
-    if (use.in_capture) {
+    // A block that has outlived the capture may since have been used on that stream for real.
+    Timeline& timeline = *use.timeline;
+    if (use.in_capture && timeline.capture_announced() &&
+        timeline.is_capturing(use.stream.handle).value_or(true)) {
       captured_.add(block, use);
       continue;
     }
-    const Ticket ticket = use.timeline->ticket(use.stream);
+    const Ticket ticket = timeline.ticket(use.stream);
     const auto stream = ticket.event == Event::kNone ? std::nullopt : std::optional(use.stream.key);
     queues_[{use.timeline, stream}].entries.emplace_back(ticket, block);
   }

@@ -82,6 +82,16 @@ TEST(GraphPool, UsesInsideACaptureEndWithItButEarlierOnesDoNot) {
   EXPECT_FALSE(rig.allocate(kBig).overlaps(earlier));
 }
 
+TEST(GraphPool, AUseRecordedInACaptureCoversLaterWorkIfTheBlockOutlivesIt) {
+  Rig rig;
+  const StreamHandle side = rig.vouched_stream();
+  const Range block = rig.allocate(kBig);
+  capture(rig, side, kPool, [&] { rig.use_on(side, block); });
+  rig.gpu.launch(side, block);
+  rig.free(block);
+  EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+}
+
 TEST(GraphPool, RunningOutOfMemoryUsesFinishedMemoryAndSparesTheCapture) {
   Rig rig(impatient(), {.capacity = 2 * kBig});
   const StreamHandle stream = rig.vouched_stream();
@@ -130,6 +140,17 @@ TEST(Checkpoint, BringsTheSameBytesBackAtTheSameAddressesAgainAndAgain) {
       for (const Range block : blocks) rig.gpu.expect_usable(kMain, block);
     }
   }
+}
+
+TEST(Checkpoint, RestoresABlockInAViewThatATrimHasPartlyUnmapped) {
+  Rig rig;
+  const InPool routed(rig, kPool);
+  rig.make_holes(4, 20 * kMiB);
+  rig.free(rig.allocate(80 * kMiB));
+  const Range block = rig.allocate(30 * kMiB);
+  must(rig.device().trim(kPool));
+  const Checkpoint checkpoint = must(rig.device().save_checkpoint(kPool));
+  EXPECT_THAT(must(rig.device().restore_checkpoint(checkpoint)).revived, ::testing::Contains(block.begin));
 }
 
 TEST(Checkpoint, IsRefusedOnceItsPoolHasBeenReleased) {
