@@ -105,7 +105,7 @@ Status Allocator::add_note(int ordinal, Address block) {
 template <typename Edit>
 void Allocator::change_hooks(bool clear_history, Edit edit) {
   const std::lock_guard lock(open_mutex_);
-  Hooks& hooks = hooks_.emplace_back(Hooks(hooks_.back()));
+  Hooks& hooks = hooks_.emplace_back(hooks_.back());
   edit(hooks);
   hooks.wants_events =
       hooks.history.max_events > 0 ||

@@ -40,7 +40,7 @@ struct Checkpoint {
 
   int device = 0;
   darn_pool_id pool{};
-  std::uint64_t frozen_as = 0;
+  std::int64_t frozen_as = 0;
   std::vector<Saved> blocks;
 };
 

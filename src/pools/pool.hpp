@@ -53,8 +53,8 @@ class Pool {
   bool is_unused() const { return use_count == 0 && !is_routed; }
 
   // Nonzero while frozen, and different each time.
-  std::uint64_t frozen_as() const { return frozen_as_; }
-  void freeze(std::uint64_t unique) { frozen_as_ = frozen_as_ != 0 ? frozen_as_ : unique; }
+  std::int64_t frozen_as() const { return frozen_as_; }
+  void freeze(std::int64_t unique) { frozen_as_ = frozen_as_ != 0 ? frozen_as_ : unique; }
   void thaw();
 
   Heap* heap() const { return heap_.get(); }
@@ -122,7 +122,7 @@ class Pool {
   std::unique_ptr<Heap> heap_;
   std::optional<Space> commons_;
   std::map<Address, Segment> segments_;
-  std::uint64_t frozen_as_ = 0;
+  std::int64_t frozen_as_ = 0;
   std::map<StreamKey, Arena*> arenas_;
 };
 

@@ -3,6 +3,7 @@ shows that both behave alike; those marked `darn_only` are then skipped."""
 
 import gc
 import os
+import sys
 
 import pytest
 
@@ -30,6 +31,7 @@ def torch():
 def _empty_heap(torch, request):
     if NATIVE and request.node.get_closest_marker("darn_only"):
         pytest.skip("only darn does this")
+    sys.last_traceback = sys.last_value = sys.last_exc = None  # a failed test's tensors
     gc.collect()
     torch.cuda.synchronize()
     torch._C._cuda_clearCublasWorkspaces()

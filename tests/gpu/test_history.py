@@ -49,12 +49,12 @@ def test_annotations_and_compile_context_are_recorded(torch, buffer, record, eve
     record(stacks="python", compile_context=True, global_record_annotations=True)
     with torch.profiler.record_function("## my phase ##"):
         buffer(10)
-    with torch._C._profiler._RecordFunctionFast("Torch-Compiled Region: 0/0"):
-        buffer(20)
+    torch.compile(lambda: torch.empty(20, dtype=torch.uint8, device="cuda"), backend="eager")()
     notes = torch.cuda.memory._snapshot()["external_annotations"]
     assert [note["stage"] for note in notes if note["name"] == "## my phase ##"] == ["START", "END"]
     contexts = {event["size"]: event["compile_context"] for event in events() if event["action"] == "alloc"}
-    assert contexts == {10: "N/A", 20: "Torch-Compiled Region: 0/0"}
+    assert contexts[10] == "N/A"
+    assert contexts[20].startswith("Torch-Compiled Region")
 
 
 def test_a_snapshot_agrees_with_the_statistics_and_feeds_the_viewers(torch, buffer, record):
