@@ -55,6 +55,7 @@ TEST_F(Sharing, AStitchedBlockOfManyPagesIsSeenWholeAndWritesGoBothWays) {
 
 TEST_F(Sharing, SmallBlocksOfOnePageShareOneCountedImport) {
   std::vector<Address> bases;
+  bases.reserve(1500);
   for (int i = 0; i < 1500; ++i)
     bases.push_back(must(importer().open(handle_of(must(exporter_->export_block(allocate(kKiB)))))));
   EXPECT_THAT(bases, ::testing::Each(bases.front()));
