@@ -42,6 +42,7 @@ TEST(WarmPath, CallsNeitherTheDriverNorMalloc) {
   const std::size_t cold = host_allocations;
   pass();
   ASSERT_GT(host_allocations, cold);
+  pass();  // the heap now has a top at its fullest moment too, which can take one more node
   const std::int64_t stitches = rig.stats().stitches;
   ASSERT_GT(stitches, 0);
 
@@ -51,7 +52,7 @@ TEST(WarmPath, CallsNeitherTheDriverNorMalloc) {
   pass();
   EXPECT_EQ(host_allocations, warm);
   EXPECT_EQ(rig.gpu.calls(), calls);
-  EXPECT_EQ(rig.stats().stitches, 2 * stitches);
+  EXPECT_EQ(rig.stats().stitches, stitches / 2 * 3);
 }
 
 }  // namespace
