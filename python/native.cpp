@@ -54,6 +54,7 @@ NB_MODULE(_native, module) {
       .def_ro("peak_reserved_bytes", &Replayed::peak_reserved_bytes)
       .def_ro("driver_calls", &Replayed::driver_calls)
       .def_ro("seconds", &Replayed::seconds)
+      .def_ro("driver_seconds", &Replayed::driver_seconds)
       .def_ro("device_waits", &Replayed::device_waits)
       .def_ro("out_of_memory", &Replayed::out_of_memory);
 

@@ -59,7 +59,15 @@ typedef struct darn_gauges {
   darn_gauge large;
 } darn_gauges;
 
-/* Statistics of one device. A block is live until it is freed, then pending until its recorded uses have
+/* The time that some kind of step has taken. */
+typedef struct darn_timing {
+  int64_t count;
+  int64_t total_ns;
+  int64_t shortest_ns;
+  int64_t longest_ns;
+} darn_timing;
+
+/* Statistics of one device, or of pinned memory. A block is live until it is freed, then pending until its recorded uses have
  * finished. Active means live or pending. */
 typedef struct darn_stats {
   size_t struct_size;
@@ -82,6 +90,8 @@ typedef struct darn_stats {
   int64_t out_of_memory; /* requests that failed for want of memory */
   int64_t views;         /* views mapped now */
   int64_t view_bytes;    /* addresses that they take */
+  darn_timing map_time;   /* in the driver, to get memory or map a view */
+  darn_timing unmap_time; /* in the driver, to undo that */
 } darn_stats;
 
 typedef struct darn_device_info {

@@ -82,6 +82,7 @@ def _as_json(result: _native.Replayed) -> str:
             "out_of_memory": bool(result.out_of_memory),
             "message": result.out_of_memory or None,
             "driver_calls": result.driver_calls,
+            "driver_seconds": result.driver_seconds,
             "device_waits": result.device_waits,
             "seconds": result.seconds,
         }

@@ -8,6 +8,7 @@ class Replayed:
     peak_reserved_bytes: int
     driver_calls: list[int]
     seconds: list[float]
+    driver_seconds: list[float]
     device_waits: int
     out_of_memory: str
 

@@ -208,6 +208,7 @@ Result<Range> DeviceAllocator::fetch_segment(Call& call, const Pool& pool, std::
   DARN_TRY(account_.admit(size));
   account_.expect(size);
   Result<Address> address = [&, backing = pool.backing.get()]() -> Result<Address> {
+    const Stopwatch stopwatch(account_.stats().map_time);
     const Unlocked unlocked(call.lock);
     if (backing == nullptr) return device_->allocate_segment(size);
     if (void* segment = backing->allocate(backing->user, ordinal_, size)) return to_address(segment);

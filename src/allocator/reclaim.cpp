@@ -35,6 +35,7 @@ Status DeviceAllocator::release_segments(Call& call, Pool& pool) {
     publish_changes(call, pool, StreamHandle::kDefault);
     ++account_.stats().driver_calls;
     Result<bool> freed = [&, backing = pool.backing.get()]() -> Result<bool> {
+      const Stopwatch stopwatch(account_.stats().unmap_time);
       const Unlocked unlocked(call.lock);
       if (backing == nullptr) return timeline_.free_segment(segment.range);
       backing->release(backing->user, ordinal_, to_pointer(segment.range.begin), segment.range.size());

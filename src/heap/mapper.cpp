@@ -41,6 +41,7 @@ Device& Mapper::counted() {
 }
 
 Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
+  const Stopwatch stopwatch(account_.stats().map_time);
   // Asking first spares thousands of calls for a large request that cannot succeed.
   if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
     if (const Result<MemoryInfo> memory = device_.memory_info(); memory.ok() && memory->free < range.size()) {
@@ -55,13 +56,22 @@ Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
     if (handle.ok()) pages.push_back({home, *handle});
     status = handle.take_status();
   }
-  if (status.ok()) status = map(range.begin, pages);
+  if (status.ok()) status = map_side_by_side(range.begin, pages);
   if (status.ok()) return pages;
   for (const Page& page : pages) release(page.handle);
   return status;
 }
 
-Status Mapper::map(Address address, std::span<const Page> pages) {
+Result<Address> Mapper::map_view(std::span<const Page> pages, std::size_t extent) {
+  const Stopwatch stopwatch(account_.stats().map_time);
+  DARN_LET(base, device_.reserve_addresses(extent));
+  Status status = map_side_by_side(base, pages);
+  if (status.ok()) return base;
+  device_.release_addresses(Range::sized(base, extent)).ignore();
+  return status;
+}
+
+Status Mapper::map_side_by_side(Address address, std::span<const Page> pages) {
   std::vector<Range> mapped;
   Status status;
   Address end = address;
@@ -79,9 +89,13 @@ Status Mapper::map(Address address, std::span<const Page> pages) {
   return status;
 }
 
-Status Mapper::unmap(Range mapping) { return counted().unmap(mapping); }
+Status Mapper::unmap(Range mapping) {
+  const Stopwatch stopwatch(account_.stats().unmap_time);
+  return counted().unmap(mapping);
+}
 
 void Mapper::release(PageHandle page) {
+  const Stopwatch stopwatch(account_.stats().unmap_time);
   if (!counted().release_page(page).ok()) unreleased_.push_back(page);
 }
 

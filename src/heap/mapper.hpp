@@ -32,8 +32,8 @@ class Mapper {
   // Backs `range` with new pages of at most `page_size`.
   Result<std::vector<Page>> create(Range range, std::size_t page_size);
 
-  // Maps `pages` side by side from `address`.
-  Status map(Address address, std::span<const Page> pages);
+  // Maps `pages`, which add up to `extent`, side by side at new addresses.
+  Result<Address> map_view(std::span<const Page> pages, std::size_t extent);
   Status unmap(Range mapping);
 
   // The page must be unmapped everywhere. If the driver refuses, retry_releases() tries again.
@@ -42,6 +42,7 @@ class Mapper {
 
  private:
   Device& counted();
+  Status map_side_by_side(Address address, std::span<const Page> pages);
 
   Device& device_;
   Account& account_;

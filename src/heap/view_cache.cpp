@@ -88,12 +88,8 @@ Result<Block*> ViewCache::take_new(Space& space, std::span<const Range> pieces, 
     extent += home.size();
   }
 
-  DARN_LET(base, mapper_.device().reserve_addresses(extent));
+  DARN_LET(base, mapper_.map_view(pages, extent));
   view->addresses = Range::sized(base, extent);
-  if (Status status = mapper_.map(base, pages); !status.ok()) {
-    mapper_.device().release_addresses(view->addresses).ignore();
-    return status;
-  }
 
   Address at = base;
   for (const Page& page : pages) {

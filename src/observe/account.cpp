@@ -30,6 +30,14 @@ void reset_totals(darn_gauges& gauges) {
   for (darn_gauge* gauge : {&gauges.all, &gauges.small, &gauges.large}) gauge->added = gauge->removed = 0;
 }
 
+Stopwatch::~Stopwatch() {
+  const std::int64_t took = std::chrono::nanoseconds(Clock::now() - start_).count();
+  timing_ = {.count = timing_.count + 1,
+             .total_ns = timing_.total_ns + took,
+             .shortest_ns = timing_.count == 0 ? took : std::min(timing_.shortest_ns, took),
+             .longest_ns = std::max(timing_.longest_ns, took)};
+}
+
 Status Account::admit(std::size_t bytes) const {
   if (reserved() + expected_ + bytes <= limit_) return {};
   return {DARN_OUT_OF_MEMORY, concat("the limit of ", format_bytes(limit_), " is reached")};
@@ -53,6 +61,7 @@ void Account::reset_totals() {
   core::reset_totals(stats_.segments);
   stats_.growths = stats_.shrinks = stats_.driver_calls = stats_.stitches = stats_.hand_overs = 0;
   stats_.device_waits = stats_.recoveries = stats_.out_of_memory = 0;
+  stats_.map_time = stats_.unmap_time = {};
 }
 
 }  // namespace darn::core

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/lock.hpp"
 #include "base/result.hpp"
 #include "base/units.hpp"
 #include "darn/types.h"
@@ -29,6 +30,19 @@ struct Change {
 void apply(darn_gauges& reserved, const Change& change);
 void reset_peaks(darn_gauges& gauges);
 void reset_totals(darn_gauges& gauges);
+
+// Times a scope. The timing's lock must be held when the scope ends.
+class Stopwatch {
+ public:
+  explicit Stopwatch(darn_timing& timing) : timing_(timing) {}
+  ~Stopwatch();
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+ private:
+  darn_timing& timing_;
+  const Clock::time_point start_ = Clock::now();
+};
 
 // What one device holds from the driver, the limit on it, and the counts of rare events. The device lock
 // guards it.

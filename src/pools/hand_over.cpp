@@ -85,6 +85,9 @@ bool HandOver::collect(Lock& lock, Arena& arena, std::size_t shortfall) {
   if (lenders.empty()) return false;
   if (sweep(*arena.pool, &arena)) return true;
 
+  // Another stream is still using this one's blocks. The two overlap by design, and a fence would end that.
+  if (arena.pending_bytes > 0) return false;
+
   std::size_t stake = 0;
   for (const Lender& lender : lenders) stake = std::min(stake + lender.bytes, shortfall);
   const auto any_finished = [&] {

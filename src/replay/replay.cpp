@@ -80,18 +80,19 @@ Result<ReplayReport> replay(Allocator& allocator, const Trace& trace, int passes
 
   ReplayReport report;
   for (int pass = 0; pass < passes && report.out_of_memory.empty(); ++pass) {
-    const std::int64_t calls_before = device->stats().driver_calls;
+    device->reset_totals();
     const Clock::time_point start = Clock::now();
     Status status = player.play_pass();
     if (!status.ok() && status.code() != DARN_OUT_OF_MEMORY) return status;
     report.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    report.driver_calls.push_back(device->stats().driver_calls - calls_before);
+    const darn_stats stats = device->stats();
+    report.driver_calls.push_back(stats.driver_calls);
+    report.driver_seconds.push_back(static_cast<double>(stats.map_time.total_ns + stats.unmap_time.total_ns) / 1e9);
+    report.device_waits += stats.device_waits;
+    report.peak_reserved_bytes = static_cast<std::size_t>(stats.reserved_bytes.all.peak);
     report.out_of_memory = status.message();
   }
-  const darn_stats stats = device->stats();
   report.peak_live_bytes = player.peak_live_bytes();
-  report.peak_reserved_bytes = static_cast<std::size_t>(stats.reserved_bytes.all.peak);
-  report.device_waits = stats.device_waits;
   return report;
 }
 

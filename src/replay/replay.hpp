@@ -15,6 +15,7 @@ struct ReplayReport {
   std::size_t peak_reserved_bytes = 0;
   std::vector<std::int64_t> driver_calls;  // for each pass that began
   std::vector<double> seconds;
+  std::vector<double> driver_seconds;  // the part of that spent in those calls
   std::int64_t device_waits = 0;
   std::string out_of_memory;  // the message, if a request failed; that ends the replay
 };

@@ -108,6 +108,8 @@ def test_an_observer_can_take_a_snapshot_that_shows_the_failure(torch, buffer, r
     ],
 )
 def test_settings_and_gpu_tracing_work_in_a_fresh_process(settings):
+    if "cudaMallocAsync" in settings and not darn.torch.is_installed():
+        pytest.skip("that replaces PyTorch's own allocator with one that has neither")
     program = f"""
 import torch, darn
 if {darn.torch.is_installed()}:

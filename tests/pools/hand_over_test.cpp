@@ -45,6 +45,18 @@ TEST(HandOver, WaitsForAFenceThatFinishesSoon) {
   EXPECT_EQ(rig.reserved(), kBig);
 }
 
+TEST(HandOver, NeverWaitsForTheDeviceWhileAnotherStreamUsesTheTakersBlocks) {
+  Rig rig(Settings{});
+  const StreamHandle prefetcher = rig.vouched_stream();
+  const Range weights = rig.allocate_busy(kBig, prefetcher);
+  rig.use_on(kMain, weights);
+  rig.free(rig.allocate_busy(kBig));
+  rig.free(weights);
+  const std::size_t fences = rig.gpu.calls("record_fence");
+  rig.allocate(kBig, prefetcher);
+  EXPECT_EQ(rig.gpu.calls("record_fence"), fences);
+}
+
 TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
   Rig rig;
   const StreamHandle taker = rig.vouched_stream();
