@@ -1,6 +1,6 @@
 """Measures darn beside PyTorch's two modes on the GPU, and prints Markdown tables.
 
-python bench/compare.py traces|jobs|cases|interface [NAME ...] [--repeat N]
+python bench/compare.py traces|jobs|cases|interface|pinned [NAME ...] [--repeat N]
 """
 
 import argparse
@@ -55,7 +55,7 @@ def spread(runs: Sequence[Figures], key: str) -> str:
 
 
 def traces(options: argparse.Namespace) -> None:
-    header("Trace", "Backend", "Live MiB", "Reserved over live", "Driver calls in three passes")
+    header("Trace", "Backend", "Live MiB", "Reserved over live", "Driver calls in three passes", "Driver ms")
     ratios = []
     for name in options.names or JOBS:
         command = ["replay", str(BENCH / "traces" / f"{name}.trace.xz"), "--json", "--repeat", "3"]
@@ -67,8 +67,9 @@ def traces(options: argparse.Namespace) -> None:
             result["peak_live_bytes"] >> 20,
             f"{ratios[-1]:.4f}",
             result["driver_calls"],
+            round(sum(result["driver_seconds"]) * 1e3),
         )
-    row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.4f}", "")
+    row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.4f}", "", "")
 
 
 def jobs(options: argparse.Namespace) -> None:
@@ -88,10 +89,12 @@ def jobs(options: argparse.Namespace) -> None:
             row(name, allocator, f"{reserved:.3f}", f"{by_driver:.3f}", *times, own[0]["check"])
 
 
-def side_by_side(name: str, command: Sequence[str], repeat: int) -> None:
-    runs = compare(command, repeat)
+def side_by_side(
+    name: str, command: Sequence[str], repeat: int, allocators: Sequence[str] = ALLOCATORS
+) -> None:
+    runs = compare(command, repeat, allocators)
     for key in sorted(runs["darn"][0].keys() - {"case", "driver_mib", "outside_mib"}):
-        row(name, key, *(spread(runs[allocator], key) for allocator in ALLOCATORS))
+        row(name, key, *(spread(runs[allocator], key) for allocator in allocators))
 
 
 def cases(options: argparse.Namespace) -> None:
@@ -105,8 +108,15 @@ def interface(options: argparse.Namespace) -> None:
     side_by_side("warm", [str(BENCH / "interface.py")], options.repeat)
 
 
+def pinned(options: argparse.Namespace) -> None:
+    allocators = ("pytorch", "darn")
+    header("Memory", "Figure", *allocators)
+    command = [str(BENCH / "pinned.py"), str(options.workloads / "cases.py")]
+    side_by_side("pinned", command, options.repeat, allocators)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (traces, jobs, cases, interface)}
+    parts = {part.__name__: part for part in (traces, jobs, cases, interface, pinned)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import lzma
+import statistics
 import timeit
 from collections.abc import Callable
 from pathlib import Path
@@ -31,19 +32,20 @@ def read_events(name: str) -> Events:
     return events + [(slot, 0) for slot in slots.values()]
 
 
-def player(events: Events) -> Callable[[int, object], float]:
+def player(events: Events, threads: int = 1, pinned: bool = False) -> Callable[[int, object], float]:
     """A function of the number of passes and a C callback; see interface.cpp."""
     built = _torch_build.build(_torch_build.Torch.imported(), "benchmark", [BENCH / "interface.cpp"])
     play = _torch_build.load(built).play
     play.restype = ctypes.c_double
     slots, sizes = ((ctypes.c_int64 * len(events))(*column) for column in zip(*events, strict=True))
-    return lambda passes, mark: float(play(slots, sizes, ctypes.c_size_t(len(events)), passes, mark))
+    count = ctypes.c_size_t(len(events))
+    return lambda passes, mark: float(play(slots, sizes, count, passes, threads, int(pinned), mark))
 
 
-def warm_nanoseconds(events: Events, passes: int) -> int:
-    play = player(events)
+def warm_nanoseconds(events: Events, passes: int, threads: int = 1, pinned: bool = False) -> int:
+    play = player(events, threads, pinned)
     play(3, None)
-    return round(min(play(passes, None) for _ in range(5)))
+    return round(statistics.median(play(passes, None) for _ in range(5)))
 
 
 def main() -> None:
@@ -52,6 +54,7 @@ def main() -> None:
     empty = min(timeit.repeat(lambda: torch.empty(1024, device=device), number=20_000, repeat=5)) / 20_000
     figures = {
         "loop_4kib_ns": warm_nanoseconds([(0, 4096), (0, 0)], 100_000),
+        "loop_4kib_8_threads_ns": warm_nanoseconds([(0, 4096), (0, 0)], 10_000, 8),
         "llm_varlen_ns": warm_nanoseconds(read_events("llm_varlen"), 3),
         "torch_empty_ns": round(empty * 1e9),
     }

@@ -2,7 +2,7 @@
 
     python tools/build_adapters.py FOLDER 2.9.1 2.16.0 ...
 
-It keeps the headers and the two c10 libraries of each wheel in FOLDER/VERSION.
+It keeps the headers and libraries that the adapter needs of each wheel in FOLDER/VERSION.
 """
 
 import runpy
@@ -14,7 +14,8 @@ from pathlib import Path
 
 from darn import _torch_build
 
-KEPT = ("torch/include/c10/", "torch/include/torch/headeronly/", "torch/lib/libc10", "torch/version.py")
+HEADERS = ("torch/include/c10/", "torch/include/torch/headeronly/", "torch/include/ATen/core/")
+KEPT = (*HEADERS, "torch/lib/libc10", "torch/lib/libtorch_cpu", "torch/version.py")
 
 
 def unpack(version: str, folder: Path) -> None:
@@ -35,9 +36,7 @@ def main() -> None:
         facts = runpy.run_path(str(root / "version.py"))
         torch = _torch_build.Torch(root, facts["__version__"], facts["git_version"], facts["cuda"])
         symbols = subprocess.check_output(["nm", "-DCu", _torch_build.build_adapter(torch)], text=True)
-        exported = subprocess.check_output(
-            ["nm", "-DC", "--defined-only", *root.glob("lib/libc10*")], text=True
-        )
+        exported = subprocess.check_output(["nm", "-DC", "--defined-only", *root.glob("lib/lib*")], text=True)
         wanted = [line.split(maxsplit=1)[1] for line in symbols.splitlines() if "c10::" in line]
         if missing := [name for name in wanted if name not in exported]:
             sys.exit(f"torch {version} does not export {missing}")

@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Lowest first. darn/types.h is the vocabulary of them all.
-LAYERS = ["base", "driver", "observe", "heap", "streams", "ipc", "pools", "allocator", "api", "replay"]
+LAYERS = [
+    "base",
+    "driver",
+    "observe",
+    "heap",
+    "streams",
+    "ipc",
+    "pinned",
+    "pools",
+    "allocator",
+    "api",
+    "replay",
+]
 BACKENDS = re.compile(r"driver/\w+/")
 VENDORS = [
     (re.compile(r"(cuda|nvml|cupti)\w*\.h"), ("src/driver/cuda/", "adapters/torch/")),

@@ -16,6 +16,9 @@ using c10::MempoolId_t;
 
 inline PoolId to_darn(MempoolId_t pool) { return {pool.first, pool.second}; }
 inline MempoolId_t to_torch(PoolId pool) { return {pool.high, pool.low}; }
+inline c10::CachingAllocator::Stat to_torch(const darn_gauge& gauge) {
+  return {gauge.current, gauge.peak, gauge.added, gauge.removed};
+}
 
 // Unlike c10::cuda::current_device(), it spends nothing on error handling unless there is an error.
 inline DeviceIndex current_device() {

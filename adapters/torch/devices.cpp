@@ -12,10 +12,7 @@ namespace {
 std::atomic<int64_t> rejections{0};
 
 c10::CachingAllocator::StatArray to_stats(const darn_gauges& gauges) {
-  const auto convert = [](const darn_gauge& gauge) {
-    return c10::CachingAllocator::Stat{gauge.current, gauge.peak, gauge.added, gauge.removed};
-  };
-  return {convert(gauges.all), convert(gauges.small), convert(gauges.large)};
+  return {to_torch(gauges.all), to_torch(gauges.small), to_torch(gauges.large)};
 }
 
 // Such as the one that frees tensors which other processes have finished with.

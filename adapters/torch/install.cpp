@@ -1,6 +1,7 @@
 #include <c10/util/env.h>
 
 #include "allocator.hpp"
+#include "pinned.hpp"
 
 namespace darn::torch {
 namespace {
@@ -28,6 +29,8 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
     static auto* const allocator = new Allocator(choose_name());
     caching::allocator.store(allocator);
     c10::SetAllocator(c10::kCUDA, allocator);  // torch.accelerator reads this second slot
+    install_pinned_allocator();
+    pin_cpu_tensors(darn::settings().at("pin_cpu_tensors") == "on");
     return nullptr;
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();
@@ -41,4 +44,8 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
 extern "C" [[gnu::visibility("default")]] const char* darn_torch_make_plain(int device, uint64_t high,
                                                                             uint64_t low) noexcept {
   return darn_set_pool_flag(device, {high, low}, DARN_POOL_PLAIN, 1) == DARN_OK ? nullptr : darn_last_error();
+}
+
+extern "C" [[gnu::visibility("default")]] void darn_torch_pin_cpu_tensors(int on) noexcept {
+  darn::torch::pin_cpu_tensors(on != 0);
 }

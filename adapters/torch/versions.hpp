@@ -12,10 +12,13 @@
 
 // DARN_TORCH is the release, such as 211 for 2.11. The build defines it.
 #define DARN_TORCH_HAS_NO_SPLIT_AND_METADATA (DARN_TORCH >= 210)
+#define DARN_TORCH_HAS_ACTIVE_HOST_STATS (DARN_TORCH >= 210)
+#define DARN_TORCH_HAS_HOST_POOLS (DARN_TORCH >= 211)
 #define DARN_TORCH_HAS_OOM_REJECTION (DARN_TORCH >= 212)
 #define DARN_TORCH_HAS_CAPTURE_MARKS_AND_ADDRESSES (DARN_TORCH >= 213)
 #define DARN_TORCH_HAS_BLOCK_NOTES (DARN_TORCH >= 214)
 #define DARN_TORCH_HAS_SEGMENT_RESTORE (DARN_TORCH >= 216)
+#define DARN_TORCH_HAS_USER_HOST_POOLS (DARN_TORCH >= 216)
 
 // Parameters that a release added to existing methods, with what the releases before it mean.
 #if DARN_TORCH >= 211

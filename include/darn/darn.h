@@ -26,6 +26,11 @@ DARN_API const char* darn_last_error(void) DARN_NOEXCEPT;
  * the driver, and must come before any call below. */
 DARN_API darn_status darn_configure(const char* settings) DARN_NOEXCEPT;
 
+/* Calls `visit` with each setting in force, as darn_configure() would read it. It does not touch the driver.
+ */
+DARN_API darn_status darn_visit_settings(void (*visit)(void* user, const char* key, const char* value),
+                                         void* user) DARN_NOEXCEPT;
+
 DARN_API darn_status darn_device_count(int* count) DARN_NOEXCEPT;
 
 /* ---- Blocks ---- */
@@ -83,6 +88,34 @@ DARN_API darn_status darn_enable_peer_access(int device, int peer) DARN_NOEXCEPT
 DARN_API darn_status darn_get_stats(int device, darn_stats* stats) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_peaks(int device) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_totals(int device) DARN_NOEXCEPT;
+
+/* ---- Pinned host memory ---- */
+
+/* Allocates page-locked host memory, which the host and every device may use at once. The address is a
+ * multiple of 512, and of 4096 above 1 MiB. Size 0 gives null. It never waits for a running kernel, unless
+ * memory runs out.
+ *
+ * New memory is pinned through `device`, and placed near it, if that has a context; else through any device
+ * that has one. Only if none has does darn create one on `device`; DARN_CURRENT_DEVICE is then an error. */
+DARN_API darn_status darn_allocate_pinned(int device, size_t size, void** block) DARN_NOEXCEPT;
+
+/* The block is reused once its recorded uses have finished. Null is harmless. */
+DARN_API darn_status darn_free_pinned(void* block) DARN_NOEXCEPT;
+
+/* Notes that `stream`, of `device`, uses the pinned block that contains `pointer`, as an asynchronous copy
+ * does. Any other pointer is ignored; `recorded`, which may be null, says which it was. A use inside a
+ * capture lasts until the pool that the capture is routed to has been released, and without a route for
+ * ever. */
+DARN_API darn_status darn_record_pinned(const void* pointer, int device, darn_stream stream,
+                                        int* recorded) DARN_NOEXCEPT;
+
+/* Gives idle pinned memory back to the system. If there is any, or a block is pending, it first waits for
+ * every device that darn uses. It does nothing during a capture. */
+DARN_API darn_status darn_trim_pinned(void) DARN_NOEXCEPT;
+
+DARN_API darn_status darn_get_pinned_stats(darn_stats* stats) DARN_NOEXCEPT;
+DARN_API darn_status darn_reset_pinned_peaks(void) DARN_NOEXCEPT;
+DARN_API darn_status darn_reset_pinned_totals(void) DARN_NOEXCEPT;
 
 /* ---- Pools ---- */
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -45,11 +47,11 @@ inline void check(darn_status status) {
   if (status != DARN_OK) raise(status);
 }
 
-template <typename Struct, typename Query, typename Argument>
-Struct query(Query function, Argument argument) {
+template <typename Struct, typename Query, typename... Arguments>
+Struct query(Query function, Arguments... arguments) {
   Struct result{};
   result.struct_size = sizeof result;
-  check(function(argument, &result));
+  check(function(arguments..., &result));
   return result;
 }
 
@@ -57,6 +59,15 @@ Struct query(Query function, Argument argument) {
 
 inline std::string_view version() noexcept { return darn_version(); }
 inline void configure(const char* settings) { detail::check(darn_configure(settings)); }
+
+inline std::map<std::string, std::string> settings() {
+  std::map<std::string, std::string> found;
+  const auto note = [](void* user, const char* key, const char* value) {
+    static_cast<decltype(&found)>(user)->emplace(key, value);
+  };
+  detail::check(darn_visit_settings(note, &found));
+  return found;
+}
 
 inline int device_count() {
   int count = 0;
@@ -80,6 +91,31 @@ inline void add_callbacks(darn_callbacks callbacks) {
   callbacks.struct_size = sizeof callbacks;
   detail::check(darn_add_callbacks(&callbacks));
 }
+
+// Page-locked host memory.
+namespace pinned {
+
+[[nodiscard]] inline void* allocate(std::size_t size, int device = DARN_CURRENT_DEVICE) {
+  void* block = nullptr;
+  detail::check(darn_allocate_pinned(device, size, &block));
+  return block;
+}
+
+inline void free(void* block) { detail::check(darn_free_pinned(block)); }
+
+// Whether `pointer` is in a pinned block of darn's.
+inline bool record_stream(const void* pointer, int device, Stream stream) {
+  int recorded = 0;
+  detail::check(darn_record_pinned(pointer, device, stream, &recorded));
+  return recorded != 0;
+}
+
+inline void trim() { detail::check(darn_trim_pinned()); }
+inline Stats stats() { return detail::query<Stats>(darn_get_pinned_stats); }
+inline void reset_peaks() { detail::check(darn_reset_pinned_peaks()); }
+inline void reset_totals() { detail::check(darn_reset_pinned_totals()); }
+
+}  // namespace pinned
 
 // The live blocks of a pool at one moment.
 class Checkpoint {

@@ -23,6 +23,9 @@ typedef enum darn_status {
 /* A cudaStream_t or CUstream. Null is the legacy default stream. */
 typedef void* darn_stream;
 
+/* Where a function says so, the device of the calling thread's context. */
+#define DARN_CURRENT_DEVICE (-1)
+
 /* What a caller promises about a stream. */
 typedef enum darn_vouch {
   /* It stays alive until darn_retire_stream(). Warm calls then need no driver call, so darn
@@ -67,8 +70,8 @@ typedef struct darn_timing {
   int64_t longest_ns;
 } darn_timing;
 
-/* Statistics of one device, or of pinned memory. A block is live until it is freed, then pending until its recorded uses have
- * finished. Active means live or pending. */
+/* Statistics of one device, or of pinned memory. A block is live until it is freed, then pending until its
+ * recorded uses have finished. Active means live or pending. */
 typedef struct darn_stats {
   size_t struct_size;
   darn_gauges live_blocks;
@@ -80,16 +83,16 @@ typedef struct darn_stats {
   darn_gauges segments;        /* plain segments */
   darn_gauges split_holes;     /* holes in plain segments that are partly in use */
   darn_gauges split_hole_bytes;
-  int64_t growths;       /* times memory was taken from the driver */
-  int64_t shrinks;       /* times memory was given back */
-  int64_t driver_calls;  /* calls that create, map, unmap or release memory */
-  int64_t stitches;      /* blocks served through a view */
-  int64_t hand_overs;    /* times idle memory left a stream */
-  int64_t device_waits;  /* waits for the whole device */
-  int64_t recoveries;    /* requests that first ran out of memory */
-  int64_t out_of_memory; /* requests that failed for want of memory */
-  int64_t views;         /* views mapped now */
-  int64_t view_bytes;    /* addresses that they take */
+  int64_t growths;        /* times memory was taken from the driver */
+  int64_t shrinks;        /* times memory was given back */
+  int64_t driver_calls;   /* calls that create, map, unmap or release memory */
+  int64_t stitches;       /* blocks served through a view */
+  int64_t hand_overs;     /* times idle memory left a stream */
+  int64_t device_waits;   /* waits for the whole device */
+  int64_t recoveries;     /* requests that first ran out of memory */
+  int64_t out_of_memory;  /* requests that failed for want of memory */
+  int64_t views;          /* views mapped now */
+  int64_t view_bytes;     /* addresses that they take */
   darn_timing map_time;   /* in the driver, to get memory or map a view */
   darn_timing unmap_time; /* in the driver, to undo that */
 } darn_stats;

@@ -61,7 +61,8 @@ def build_adapter(torch: Torch) -> Path:
     if not OLDEST <= torch.release <= NEWEST:
         known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
         raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
-    return build(torch, "adapter", sorted(_ADAPTER.glob("*.cpp")), headers=list(_ADAPTER.glob("*.hpp")))
+    sources, headers = sorted(_ADAPTER.glob("*.cpp")), list(_ADAPTER.glob("*.hpp"))
+    return build(torch, "adapter", sources, headers)
 
 
 def build(
@@ -83,6 +84,7 @@ def build(
             f"-L{torch.root / 'lib'}",
             "-lc10",
             "-lc10_cuda",
+            "-ltorch_cpu",
             f"-L{_library.LIBRARY.parent}",
             "-ldarn",
         ]

@@ -9,7 +9,7 @@ from ._errors import DarnError
 if TYPE_CHECKING:
     from torch.cuda import MemPool
 
-__all__ = ["install", "is_installed", "plain_pool"]
+__all__ = ["install", "is_installed", "pin_cpu_tensors", "plain_pool"]
 
 _lock = threading.RLock()  # importing torch under `darn run` installs too
 _adapter: ctypes.CDLL | None = None
@@ -21,10 +21,10 @@ def is_installed() -> bool:
 
 
 def install() -> None:
-    """Makes darn PyTorch's CUDA allocator. Call it before anything uses CUDA; a second call does nothing.
+    """Makes darn PyTorch's allocator of CUDA and pinned memory. Call it before anything uses CUDA.
 
     It makes no CUDA call, so the process may still fork. The first use with a version of torch compiles a
-    small adapter.
+    small adapter. A second call does nothing.
 
     Raises:
         DarnError: if CUDA is already in use, torch has no CUDA, or the adapter cannot be built.
@@ -49,6 +49,20 @@ def install() -> None:
         if (failure := adapter.darn_torch_install()) is not None:
             raise DarnError(failure.decode(errors="replace"))
         _adapter = adapter
+
+
+def pin_cpu_tensors(on: bool = True) -> None:
+    """Pins every CPU tensor that this process makes from now on, or stops doing so.
+
+    Turning it on installs darn and starts CUDA. Earlier tensors stay as they are.
+    """
+    if on:
+        install()
+        import torch
+
+        torch.cuda.init()
+    if _adapter is not None:
+        _adapter.darn_torch_pin_cpu_tensors(int(bool(on)))
 
 
 def plain_pool() -> "MemPool":

@@ -10,7 +10,8 @@ namespace darn::core {
 Allocator::Allocator(std::unique_ptr<Driver> driver, const Settings& settings)
     : driver_(std::move(driver)),
       settings_(settings),
-      devices_(static_cast<std::size_t>(driver_->device_count())) {}
+      devices_(static_cast<std::size_t>(driver_->device_count())),
+      pinned_(settings) {}
 
 Result<DeviceAllocator*> Allocator::device_if_open(int ordinal) {
   if (is_valid(ordinal)) return opened(ordinal);
@@ -27,6 +28,7 @@ Result<DeviceAllocator*> Allocator::device(int ordinal) {
     DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_));
     slot.owner = std::move(created);
     slot.owner->set_hooks(hooks_.back(), false);
+    pinned_.add_device(slot.owner->timeline());
     slot.opened.store(slot.owner.get(), std::memory_order_release);
   }
   return slot.owner.get();
@@ -57,11 +59,7 @@ Status Allocator::free_slow(Address address) {
 Status Allocator::record_stream(Address address, int ordinal, StreamHandle stream) {
   if (address == 0) return {};
   DARN_LET(user, device(ordinal));
-  DARN_LET(identified, user->timeline().identify(stream));
-  Timeline& timeline = user->timeline();
-  const bool in_capture =
-      timeline.capture_announced() && timeline.is_capturing(stream).value_or(identified.captured);
-  const StreamUse use{&timeline, identified, in_capture};
+  DARN_LET(use, user->timeline().identify_use(stream));
   if (ask_devices(address, [&](DeviceAllocator& device) { return device.record_use(address, use); }))
     return {};
   return bad_pointer("record a stream on", address);
@@ -73,11 +71,14 @@ Result<darn_block_info> Allocator::find_block(Address address) {
     return (info = device.find_block_containing(address)).has_value();
   });
   if (info) return *info;
+  if (pinned_.registrations().owns(address)) {
+    return Status(DARN_INVALID_POINTER, concat(format_address(address), " is pinned host memory"));
+  }
   const bool ours = ask_devices(address, [&](DeviceAllocator& device) { return device.owns(address); });
   return Status(DARN_INVALID_POINTER,
-                concat(format_address(address),
-                       ours ? " is in no live block: it was already freed, or never allocated"
-                            : " is foreign: darn did not allocate it, or has since released it"));
+                ours ? describe_idle(address)
+                     : concat(format_address(address),
+                              " is foreign: darn did not allocate it, or has since released it"));
 }
 
 Result<darn_shared_block> Allocator::export_block(Address address) {
@@ -125,13 +126,20 @@ void Allocator::add_callbacks(const darn_callbacks& callbacks) {
   change_hooks(false, [&](Hooks& hooks) { hooks.callbacks.push_back(callbacks); });
 }
 
+std::string Allocator::describe_idle(Address address) {
+  return concat(format_address(address), " is in no live block: it was already freed, or never allocated");
+}
+
+std::string Allocator::describe_interior(Address address, Range block) {
+  return concat(format_address(address), " is an interior pointer, ", address - block.begin,
+                " bytes into the block of ", format_bytes(block.size()), " at ", format_address(block.begin));
+}
+
 Status Allocator::bad_pointer(const char* action, Address address) {
   const Result<darn_block_info> block = find_block(address);
   const std::string why =
-      !block.ok() ? block.message()
-                  : concat(format_address(address), " is an interior pointer, ",
-                           address - to_address(block->address), " bytes into the block of ",
-                           format_bytes(block->size), " at ", format_address(to_address(block->address)));
+      block.ok() ? describe_interior(address, Range::sized(to_address(block->address), block->size))
+                 : block.message();
   return {DARN_INVALID_POINTER, concat("cannot ", action, " this pointer: ", why)};
 }
 

@@ -8,6 +8,7 @@
 
 #include "allocator/device_allocator.hpp"
 #include "allocator/directories.hpp"
+#include "allocator/pinned_allocator.hpp"
 #include "allocator/settings.hpp"
 #include "driver/driver.hpp"
 
@@ -60,6 +61,15 @@ class Allocator {
   Result<darn_shared_block> export_block(Address address);
   Status add_note(int ordinal, Address block);
 
+  // pinning.cpp. `ordinal` is a device to pin through, or DARN_CURRENT_DEVICE.
+  PinnedAllocator& pinned() { return pinned_; }
+  Address try_allocate_pinned(int ordinal, std::size_t size) {
+    return ordinal == DARN_CURRENT_DEVICE || is_valid(ordinal) ? pinned_.try_allocate(size) : 0;
+  }
+  Result<Address> allocate_pinned(int ordinal, std::size_t size);
+  Status free_pinned(Address address);
+  Result<bool> record_pinned(Address address, int ordinal, StreamHandle stream);
+
   void set_history(const darn_history_options& options);
   void add_callbacks(const darn_callbacks& callbacks);
 
@@ -79,6 +89,9 @@ class Allocator {
   bool ask_devices(Address address, Ask ask);
   template <typename Edit>
   void change_hooks(bool clear_history, Edit edit);
+  Result<int> choose_pinning_device(int wished);
+  static std::string describe_idle(Address address);
+  static std::string describe_interior(Address address, Range block);
   Status bad_pointer(const char* action, Address address);
 
   const std::unique_ptr<Driver> driver_;
@@ -87,6 +100,7 @@ class Allocator {
   std::recursive_mutex open_mutex_;  // also guards hooks_; dropping a context may call darn again
   std::deque<Hooks> hooks_{1};       // the last is in force; a call may still be reading an earlier one
   std::vector<Slot> devices_;
+  PinnedAllocator pinned_;
 };
 
 }  // namespace darn::core

@@ -109,6 +109,7 @@ class DeviceAllocator {
   Status set_pool_flag(darn_pool_id id, darn_pool_flag flag, bool on);
   Status begin_route(std::shared_ptr<const Route> route);
   Status end_route(darn_pool_id id);
+  std::weak_ptr<const void> graph_capturing_on(StreamHandle stream);
 
   // checkpoints.cpp
   Result<Checkpoint> save_checkpoint(darn_pool_id id);

@@ -71,11 +71,7 @@ bool DeviceAllocator::record_use(Address address, const StreamUse& use) {
   const bool captured_on_own = use.stream.captured && use.timeline == &timeline_ && own.key.capture != 0 &&
                                own.handle == use.stream.handle;
   if (use.is_on(timeline_, own) || captured_on_own) return true;
-  std::vector<StreamUse>& uses = notes_on(*found.arena, *found.block).uses;
-  const auto same = [&](const StreamUse& known) {
-    return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
-  };
-  if (std::ranges::none_of(uses, same)) uses.push_back(use);
+  add_use(notes_on(*found.arena, *found.block).uses, use);
   return true;
 }
 

@@ -45,14 +45,14 @@ darn_stats DeviceAllocator::stats() {
 
 void DeviceAllocator::reset_peaks() {
   const Lock lock(mutex_);
-  account_.reset_peaks();
+  core::reset_peaks(account_.stats());
   for (auto& [key, pool] : pools_) core::reset_peaks(pool.reserved);
   arenas_.with_tallies(Tally::reset_peaks);
 }
 
 void DeviceAllocator::reset_totals() {
   const Lock lock(mutex_);
-  account_.reset_totals();
+  core::reset_totals(account_.stats());
   for (auto& [key, pool] : pools_) core::reset_totals(pool.reserved);
   arenas_.with_tallies(Tally::reset_totals);
 }

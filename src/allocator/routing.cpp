@@ -117,6 +117,12 @@ void DeviceAllocator::drop_failed_captures() {
   }
 }
 
+// A capture without a route gets the default pool's lease, which never expires.
+std::weak_ptr<const void> DeviceAllocator::graph_capturing_on(StreamHandle stream) {
+  Call call(*this, {});
+  return route(call, stream).lease();
+}
+
 Pool& DeviceAllocator::route(Call& call, StreamHandle stream) {
   drop_failed_captures();
   if (routes_.empty()) return default_pool();

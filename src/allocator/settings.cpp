@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-#include <initializer_list>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -28,10 +28,10 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 template <typename T>
-using Choices = std::initializer_list<std::pair<std::string_view, T>>;
+using Choices = std::vector<std::pair<std::string_view, T>>;  // a value's first name is the one printed
 
 template <typename T>
-Result<T> choose(std::string_view text, Choices<T> choices) {
+Result<T> choose(std::string_view text, const Choices<T>& choices) {
   const std::string word = to_lower(text);
   std::string valid;
   for (const auto& [name, value] : choices) {
@@ -45,23 +45,6 @@ Result<T> choose(std::string_view text, Choices<T> choices) {
                                               close ? concat("; did you mean '", nearest.first, "'?") : ""));
 }
 
-template <typename T>
-Status assign(T& setting, Result<T> value) {
-  if (value.ok()) setting = *value;
-  return value.take_status();
-}
-
-Result<bool> parse_flag(std::string_view text) {
-  return choose<bool>(text, {{"on", true},
-                             {"off", false},
-                             {"true", true},
-                             {"false", false},
-                             {"yes", true},
-                             {"no", false},
-                             {"1", true},
-                             {"0", false}});
-}
-
 Result<std::size_t> parse_bytes(std::string_view text) {
   DARN_LET(amount, parse_amount(text));
   if (amount.fraction == 0) return amount.bytes;
@@ -69,36 +52,75 @@ Result<std::size_t> parse_bytes(std::string_view text) {
                 concat(quote(text), " must be a size such as 512MiB, not a percentage"));
 }
 
-using Setter = Status (*)(Settings&, std::string_view);
+std::string print_bytes(std::size_t bytes) {
+  for (const auto& [unit, name] : {std::pair{kGiB, "GiB"}, {kMiB, "MiB"}, {kKiB, "KiB"}}) {
+    if (bytes > 0 && bytes % unit == 0) return concat(bytes / unit, name);
+  }
+  return concat(bytes);
+}
 
-Result<Setter> find_setter(std::string_view key) {
-  return choose<Setter>(
-      key,
-      {
-          {"backend",
-           [](Settings& s, std::string_view v) {
-             return assign(s.backend,
-                           choose<Backend>(v, {{"cuda", Backend::kCuda}, {"host", Backend::kHost}}));
-           }},
-          {"strategy",
-           [](Settings& s, std::string_view v) {
-             return assign(s.strategy, choose<darn_strategy>(v, {{"stitch", DARN_STRATEGY_STITCH},
-                                                                 {"segments", DARN_STRATEGY_SEGMENTS}}));
-           }},
-          {"limit", [](Settings& s, std::string_view v) { return assign(s.limit, parse_amount(v)); }},
-          {"hand_over", [](Settings& s, std::string_view v) { return assign(s.hand_over, parse_flag(v)); }},
-          {"pending_budget",
-           [](Settings& s, std::string_view v) { return assign(s.pending_budget, parse_bytes(v)); }},
-      });
+std::string print_amount(Amount amount) {
+  return amount.fraction > 0 ? concat(amount.fraction * 100, "%") : print_bytes(amount.bytes);
+}
+
+struct Key {
+  std::function<Status(Settings&, std::string_view)> set;
+  std::function<std::string(const Settings&)> print;
+};
+
+template <typename T, typename Parse, typename Print>
+Key key(T Settings::* member, Parse parse, Print print) {
+  const auto set = [=](Settings& settings, std::string_view text) {
+    Result<T> value = parse(text);
+    if (value.ok()) settings.*member = *value;
+    return value.take_status();
+  };
+  return {set, [=](const Settings& settings) { return print(settings.*member); }};
+}
+
+template <typename T>
+Key one_of(T Settings::* member, const Choices<T>& choices) {
+  const auto name = [=](T value) {
+    return std::string(std::ranges::find(choices, value, &Choices<T>::value_type::second)->first);
+  };
+  return key(member, [=](std::string_view text) { return choose(text, choices); }, name);
+}
+
+Key flag(bool Settings::* member) {
+  return one_of(member, {{"on", true},
+                         {"off", false},
+                         {"true", true},
+                         {"false", false},
+                         {"yes", true},
+                         {"no", false},
+                         {"1", true},
+                         {"0", false}});
+}
+
+Key size(std::size_t Settings::* member) { return key(member, parse_bytes, print_bytes); }
+Key amount(Amount Settings::* member) { return key(member, parse_amount, print_amount); }
+
+Choices<Key> keys() {
+  return {
+      {"backend", one_of(&Settings::backend, {{"cuda", Backend::kCuda}, {"host", Backend::kHost}})},
+      {"strategy",
+       one_of(&Settings::strategy, {{"stitch", DARN_STRATEGY_STITCH}, {"segments", DARN_STRATEGY_SEGMENTS}})},
+      {"limit", amount(&Settings::limit)},
+      {"hand_over", flag(&Settings::hand_over)},
+      {"pending_budget", size(&Settings::pending_budget)},
+      {"pinned_idle_limit", amount(&Settings::pinned_idle_limit)},
+      {"pinned_zero_fill", flag(&Settings::pinned_zero_fill)},
+      {"pin_cpu_tensors", flag(&Settings::pin_cpu_tensors)},
+  };
 }
 
 Status apply(Settings& settings, std::string_view item) {
   const std::size_t separator = item.find_first_of(":=");
-  DARN_LET(setter, find_setter(trim_spaces(item.substr(0, separator))));
+  DARN_LET(found, choose(trim_spaces(item.substr(0, separator)), keys()));
   const std::string_view value =
       separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
   if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
-  return setter(settings, value);
+  return found.set(settings, value);
 }
 
 }  // namespace
@@ -146,6 +168,12 @@ Result<Settings> parse_settings(std::string_view text, Settings settings) {
     }
   }
   return settings;
+}
+
+std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings) {
+  std::vector<std::pair<std::string, std::string>> printed;
+  for (const auto& [name, key] : keys()) printed.emplace_back(name, key.print(settings));
+  return printed;
 }
 
 Result<Settings> settings_from_environment() {

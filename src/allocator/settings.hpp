@@ -3,7 +3,10 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/lock.hpp"
 #include "base/result.hpp"
@@ -30,6 +33,10 @@ struct Settings {
   bool hand_over = true;
   std::size_t pending_budget = 256 * kMiB;
 
+  Amount pinned_idle_limit{.fraction = 0.25};  // of the host's memory
+  bool pinned_zero_fill = false;
+  bool pin_cpu_tensors = false;  // for adapters to act on
+
   // No key sets these; tests shrink them.
   ViewLimits view_limits;
   std::chrono::milliseconds import_patience = std::chrono::seconds(20);
@@ -42,6 +49,9 @@ Result<Amount> parse_amount(std::string_view text);
 
 // Applies "key:value,key:value" on top of `settings`.
 Result<Settings> parse_settings(std::string_view text, Settings settings);
+
+// Every key and its value, as parse_settings() reads them.
+std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings);
 
 // The defaults, with DARN_CONFIG applied.
 Result<Settings> settings_from_environment();

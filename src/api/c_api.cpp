@@ -31,6 +31,15 @@ darn_status darn_configure(const char* settings) noexcept {
   return conclude(settings == nullptr ? require(settings, "settings") : Process::configure(settings));
 }
 
+darn_status darn_visit_settings(void (*visit)(void*, const char*, const char*), void* user) noexcept {
+  return conclude([&]() -> Status {
+    DARN_TRY(require(reinterpret_cast<const void*>(visit), "visit"));
+    DARN_LET(settings, Process::settings());
+    for (const auto& [key, value] : print_settings(settings)) visit(user, key.c_str(), value.c_str());
+    return {};
+  }());
+}
+
 darn_status darn_device_count(int* count) noexcept {
   return with_allocator([&](Allocator& allocator) -> Status {
     DARN_TRY(require(count, "count"));

@@ -26,24 +26,48 @@ Status forked_error() {
 
 bool Process::is_forked_child() { return abandoned.load(std::memory_order_relaxed) != nullptr; }
 
+bool Process::inherited_pinned(Address address) {
+  return is_forked_child() && abandoned.load()->pinned().registrations().owns(address);
+}
+
+void Process::before_fork() {
+  setup_mutex.lock();
+  if (Allocator* allocator = allocator_if_running()) allocator->pinned().registrations().before_fork();
+}
+
+void Process::after_fork_in_parent() {
+  if (Allocator* allocator = allocator_if_running())
+    allocator->pinned().registrations().after_fork_in_parent();
+  setup_mutex.unlock();
+}
+
+void Process::after_fork_in_child() {
+  if (Allocator* parent = running.exchange(nullptr)) {
+    parent->pinned().registrations().after_fork_in_child();
+    abandoned = parent;
+  }
+  setup_mutex.unlock();
+}
+
 Result<Allocator*> Process::allocator() {
   if (Allocator* allocator = allocator_if_running()) return allocator;
   if (is_forked_child()) return forked_error();
 
-  static const int fork_handlers = pthread_atfork([] { setup_mutex.lock(); }, [] { setup_mutex.unlock(); },
-                                                  [] {
-                                                    if (Allocator* parent = running.exchange(nullptr))
-                                                      abandoned = parent;
-                                                    setup_mutex.unlock();
-                                                  });
+  static const int fork_handlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   DARN_CHECK(fork_handlers == 0);
 
   const std::lock_guard lock(setup_mutex);
   if (Allocator* allocator = allocator_if_running()) return allocator;
   DARN_LET(settings, current_settings());
   DARN_LET(created, make_allocator(settings));
+  configured = settings;
   running.store(created.release(), std::memory_order_release);
   return allocator_if_running();
+}
+
+Result<Settings> Process::settings() {
+  const std::lock_guard lock(setup_mutex);
+  return current_settings();
 }
 
 Status Process::configure(std::string_view settings) {

@@ -15,12 +15,18 @@ class Process {
 
   static Result<Allocator*> allocator();
   static Status configure(std::string_view settings);
+  static Result<Settings> settings();
 
   // The driver does not survive a fork, and a lock may have been held across it. Such a child may drop the
   // blocks that it inherited, which does nothing, and no more.
   static bool is_forked_child();
+  static bool inherited_pinned(Address address);
 
  private:
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+
   static inline std::atomic<Allocator*> running{nullptr};
 };
 

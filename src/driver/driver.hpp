@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -14,7 +16,7 @@ namespace darn::core {
 
 enum class PageHandle : std::uint64_t {};
 enum class Event : std::uintptr_t { kNone };
-enum class StreamHandle : std::uintptr_t { kDefault };
+enum class StreamHandle : std::uintptr_t { kDefault, kAny = ~std::uintptr_t{1} };  // no driver sees kAny
 
 struct MemoryInfo {
   std::size_t free = 0;
@@ -57,6 +59,7 @@ class Device {
   virtual ~Device() = default;
 
   virtual Result<MemoryInfo> memory_info() = 0;
+  virtual std::string pci_address() = 0;  // such as 0000:3b:00.0; empty if unknown
 
   // Virtual memory. Sizes and addresses are multiples of kGranule.
   virtual Result<PageFlags> page_support() = 0;  // as advertised; unavailable if there is none
@@ -70,6 +73,10 @@ class Device {
 
   virtual Result<Address> allocate_segment(std::size_t size) = 0;
   virtual Status free_segment(Range segment) = 0;  // waits for the device; not during a capture
+
+  // Page-locks host memory for all devices. A page may lie in several pinned ranges, at different addresses.
+  virtual Status pin(Range range) = 0;    // waits for nothing
+  virtual Status unpin(Range range) = 0;  // waits for running kernels
 
   // Lets `accessor`, of the same driver, use this device's segments, and whatever grant_access() covers from
   // now on.
@@ -107,6 +114,10 @@ class Driver {
 
   virtual const char* name() const = 0;
   virtual int device_count() const = 0;
+
+  // Whether the process has a context there, which takes time to create and memory to keep.
+  virtual bool has_context(int ordinal) = 0;
+  virtual std::optional<int> current_device() = 0;  // of the calling thread's context
 
   // The first call that touches the device. The driver must outlive the result.
   virtual Result<std::unique_ptr<Device>> open(int ordinal) = 0;

@@ -59,13 +59,18 @@ Block* Space::hole_containing(Address address) const {
   return index_.containing(address);
 }
 
-Block* Space::any_hole_containing(Address address) const {
-  if (Block* hole = in_heap() ? hole_containing(address) : nullptr) return hole;
+Block* Space::block_containing(Address address) const {
   const Range span = span_containing(address);
   if (span.empty()) return nullptr;
   Block* block = starts_.at(span.begin)->after;
   while (block->end() <= address) block = block->after;
-  return block->is_hole() ? block : nullptr;
+  return block;
+}
+
+Block* Space::any_hole_containing(Address address) const {
+  if (Block* hole = in_heap() ? hole_containing(address) : nullptr) return hole;
+  Block* block = block_containing(address);
+  return block != nullptr && block->is_hole() ? block : nullptr;
 }
 
 bool Space::is_free(Range range) const {

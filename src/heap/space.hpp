@@ -14,6 +14,12 @@
 
 namespace darn::core {
 
+// The plain segment to get for a request. These are PyTorch's sizes, which allocators written for it expect.
+constexpr std::size_t segment_size(std::size_t request) {
+  if (request <= kSmallLimit) return 2 * kMiB;
+  return request < 10 * kMiB ? 20 * kMiB : round_up(request, 2 * kMiB);
+}
+
 // The memory that one owner holds, cut into blocks. It consists of spans, each a chain of blocks between two
 // edges. No chain points into another space, so spaces need no common lock.
 //
@@ -66,7 +72,8 @@ class Space {
   Block* hole_containing(Address address) const;
   bool is_free(Range range) const;
 
-  // Sees every hole, but may walk a whole span.
+  // These see everything, but may walk a whole span.
+  Block* block_containing(Address address) const;
   Block* any_hole_containing(Address address) const;
 
   // The hole that ends at `end`, now or later, is the top.

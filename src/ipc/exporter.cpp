@@ -1,11 +1,8 @@
 #include "ipc/exporter.hpp"
 
-#include <pthread.h>
 #include <sys/socket.h>
 
-#include <csignal>
-
-#include "base/text.hpp"
+#include "base/system.hpp"
 
 namespace darn::core {
 namespace {
@@ -29,21 +26,9 @@ Status Exporter::start() {
   DARN_LET(listener, Channel::listen(name));
   name_ = name;
   listener_ = std::move(listener);
-
-  // The thread inherits this mask, and so takes none of the program's signals.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  Status status;
-  try {
-    server_ = std::thread(&Exporter::serve, this);
-  } catch (const std::system_error& error) {
-    status =
-        Status(DARN_UNAVAILABLE, concat("cannot start the thread that serves importers: ", error.what()));
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return status;
+  DARN_LET(server, start_thread([this] { serve(); }));
+  server_ = std::move(server);
+  return {};
 }
 
 Result<std::shared_ptr<const PagesHandle>> Exporter::offer(const std::vector<Page>& pages) {

@@ -5,9 +5,8 @@
 #include "base/text.hpp"
 
 namespace darn::core {
-namespace {
 
-void add(darn_gauges& gauges, bool small, std::int64_t amount) {
+void adjust(darn_gauges& gauges, bool small, std::int64_t amount) {
   for (darn_gauge* gauge : {&gauges.all, small ? &gauges.small : &gauges.large}) {
     gauge->current += amount;
     gauge->peak = std::max(gauge->peak, gauge->current);
@@ -15,11 +14,9 @@ void add(darn_gauges& gauges, bool small, std::int64_t amount) {
   }
 }
 
-}  // namespace
-
 void apply(darn_gauges& reserved, const Change& change) {
   const auto bytes = static_cast<std::int64_t>(change.range.size());
-  add(reserved, change.kind == Holding::kSmallSegment, change.grew ? bytes : -bytes);
+  adjust(reserved, change.kind == Holding::kSmallSegment, change.grew ? bytes : -bytes);
 }
 
 void reset_peaks(darn_gauges& gauges) {
@@ -30,12 +27,26 @@ void reset_totals(darn_gauges& gauges) {
   for (darn_gauge* gauge : {&gauges.all, &gauges.small, &gauges.large}) gauge->added = gauge->removed = 0;
 }
 
-Stopwatch::~Stopwatch() {
-  const std::int64_t took = std::chrono::nanoseconds(Clock::now() - start_).count();
-  timing_ = {.count = timing_.count + 1,
-             .total_ns = timing_.total_ns + took,
-             .shortest_ns = timing_.count == 0 ? took : std::min(timing_.shortest_ns, took),
-             .longest_ns = std::max(timing_.longest_ns, took)};
+void reset_peaks(darn_stats& stats) {
+  reset_peaks(stats.reserved_bytes);
+  reset_peaks(stats.segments);
+}
+
+void reset_totals(darn_stats& stats) {
+  reset_totals(stats.reserved_bytes);
+  reset_totals(stats.segments);
+  stats = {.reserved_bytes = stats.reserved_bytes,
+           .segments = stats.segments,
+           .views = stats.views,
+           .view_bytes = stats.view_bytes};
+}
+
+void add_time(darn_timing& timing, Clock::time_point start) {
+  const std::int64_t took = std::chrono::nanoseconds(Clock::now() - start).count();
+  timing = {.count = timing.count + 1,
+            .total_ns = timing.total_ns + took,
+            .shortest_ns = timing.count == 0 ? took : std::min(timing.shortest_ns, took),
+            .longest_ns = std::max(timing.longest_ns, took)};
 }
 
 Status Account::admit(std::size_t bytes) const {
@@ -47,21 +58,8 @@ void Account::record(const Change& change) {
   ++(change.grew ? stats_.growths : stats_.shrinks);
   apply(stats_.reserved_bytes, change);
   if (change.kind != Holding::kPages)
-    add(stats_.segments, change.kind == Holding::kSmallSegment, change.grew ? 1 : -1);
+    adjust(stats_.segments, change.kind == Holding::kSmallSegment, change.grew ? 1 : -1);
   changes_.push_back(change);
-}
-
-void Account::reset_peaks() {
-  core::reset_peaks(stats_.reserved_bytes);
-  core::reset_peaks(stats_.segments);
-}
-
-void Account::reset_totals() {
-  core::reset_totals(stats_.reserved_bytes);
-  core::reset_totals(stats_.segments);
-  stats_.growths = stats_.shrinks = stats_.driver_calls = stats_.stitches = stats_.hand_overs = 0;
-  stats_.device_waits = stats_.recoveries = stats_.out_of_memory = 0;
-  stats_.map_time = stats_.unmap_time = {};
 }
 
 }  // namespace darn::core

@@ -27,15 +27,21 @@ struct Change {
   }
 };
 
+void adjust(darn_gauges& gauges, bool small, std::int64_t amount);
 void apply(darn_gauges& reserved, const Change& change);
+void add_time(darn_timing& timing, Clock::time_point start);
 void reset_peaks(darn_gauges& gauges);
 void reset_totals(darn_gauges& gauges);
+
+// For all but the figures that tallies keep.
+void reset_peaks(darn_stats& stats);
+void reset_totals(darn_stats& stats);
 
 // Times a scope. The timing's lock must be held when the scope ends.
 class Stopwatch {
  public:
   explicit Stopwatch(darn_timing& timing) : timing_(timing) {}
-  ~Stopwatch();
+  ~Stopwatch() { add_time(timing_, start_); }
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
 
@@ -69,9 +75,6 @@ class Account {
 
   // The plain counters are incremented in place.
   darn_stats& stats() { return stats_; }
-
-  void reset_peaks();
-  void reset_totals();
 
  private:
   darn_stats stats_{};

@@ -48,6 +48,10 @@ class Tally {
     }
   }
 
+  std::size_t active_bytes() const { return static_cast<std::size_t>(current(kAll, kActiveBytes)); }
+  std::size_t peak_active_bytes() const {  // only of a tally that has no others beside it
+    return static_cast<std::size_t>(quota_[kAll][kActiveBytes]);
+  }
   std::size_t small_active_bytes() const { return static_cast<std::size_t>(current(kSmall, kActiveBytes)); }
   std::int64_t allocations() const { return added_[kSmall][kLiveBlocks] + added_[kLarge][kLiveBlocks]; }
 

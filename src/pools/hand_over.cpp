@@ -8,8 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// An idle device finishes a fence in a few microseconds. Waiting that long is always allowed.
-constexpr Clock::duration kFreeWait = 20us;
 constexpr Clock::duration kShortWait = 200us;
 
 // About what growing costs, so that waiting never loses much to it.
@@ -59,8 +57,8 @@ bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::durat
   allowance_ =
       std::min(most_allowance_, allowance_ + (start - std::exchange(refilled_, start)) / kRefillShare);
   const Clock::duration granted = std::clamp(allowance_, Clock::duration::zero(), wish);
-  const bool finished = poll_for(lock, kFreeWait + granted, done);
-  allowance_ -= std::clamp(Clock::now() - start - kFreeWait, Clock::duration::zero(), granted);
+  const bool finished = poll_for(lock, kIdleFenceTime + granted, done);
+  allowance_ -= std::clamp(Clock::now() - start - kIdleFenceTime, Clock::duration::zero(), granted);
   return finished;
 }
 

@@ -9,12 +9,6 @@ namespace {
 
 Address base_of(const Heap* heap) { return heap == nullptr ? 0 : heap->pages().addresses().begin; }
 
-// PyTorch's sizes, which allocators written for its pools expect.
-std::size_t segment_size(std::size_t request) {
-  if (request <= kSmallLimit) return 2 * kMiB;
-  return request < 10 * kMiB ? 20 * kMiB : round_up(request, 2 * kMiB);
-}
-
 std::vector<Range> heap_ranges(const Block* block) {
   if (block == nullptr) return {};
   if (block->view == nullptr) return {block->range()};
@@ -37,6 +31,7 @@ void Pool::open(std::unique_ptr<Heap> heap) {
 }
 
 void Pool::thaw() {
+  lease_ = std::make_shared<char>();
   if (std::exchange(frozen_as_, 0) == 0) return;
   if (heap_ != nullptr) heap_->views().redate(timeline_.now());
   for (const auto& [key, arena] : arenas_) {

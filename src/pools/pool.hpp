@@ -57,6 +57,9 @@ class Pool {
   void freeze(std::int64_t unique) { frozen_as_ = frozen_as_ != 0 ? frozen_as_ : unique; }
   void thaw();
 
+  // Expires at the next thaw, when no graph of this pool is left.
+  std::weak_ptr<const void> lease() const { return lease_; }
+
   Heap* heap() const { return heap_.get(); }
   const std::map<StreamKey, Arena*>& arenas() const { return arenas_; }
   const Space& commons() const { return *commons_; }
@@ -123,6 +126,7 @@ class Pool {
   std::optional<Space> commons_;
   std::map<Address, Segment> segments_;
   std::int64_t frozen_as_ = 0;
+  std::shared_ptr<const void> lease_ = std::make_shared<char>();
   std::map<StreamKey, Arena*> arenas_;
 };
 

@@ -87,7 +87,8 @@ Result<ReplayReport> replay(Allocator& allocator, const Trace& trace, int passes
     report.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
     const darn_stats stats = device->stats();
     report.driver_calls.push_back(stats.driver_calls);
-    report.driver_seconds.push_back(static_cast<double>(stats.map_time.total_ns + stats.unmap_time.total_ns) / 1e9);
+    report.driver_seconds.push_back(static_cast<double>(stats.map_time.total_ns + stats.unmap_time.total_ns) /
+                                    1e9);
     report.device_waits += stats.device_waits;
     report.peak_reserved_bytes = static_cast<std::size_t>(stats.reserved_bytes.all.peak);
     report.out_of_memory = status.message();

@@ -23,4 +23,7 @@ struct Stream {
   bool captured = false;  // found capturing; vouched streams are not asked
 };
 
+// Stands for all streams of a device, so only a fence or a device-wide wait gets past its work.
+inline constexpr Stream kAnyStream{.key = {~std::uint64_t{0}, 0}, .handle = StreamHandle::kAny};
+
 }  // namespace darn::core

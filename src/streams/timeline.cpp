@@ -13,6 +13,13 @@ constexpr Clock::duration kSuspicionLasts = 10s;
 
 }  // namespace
 
+void add_use(std::vector<StreamUse>& uses, const StreamUse& use) {
+  const auto same = [&](const StreamUse& known) {
+    return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
+  };
+  if (std::ranges::none_of(uses, same)) uses.push_back(use);
+}
+
 Timeline::Timeline(Device& device, bool use_fences)
     : device_(device), use_fences_(use_fences && device.has_fence()) {
   vouched_[StreamHandle::kDefault] = {};
@@ -36,6 +43,12 @@ Result<Stream> Timeline::identify(StreamHandle handle) {
   if (captures_ == 0) seen_capturing_[handle] = Clock::now();
   return Stream{
       .key = {static_cast<std::uint64_t>(handle), info.capture}, .handle = handle, .captured = true};
+}
+
+Result<StreamUse> Timeline::identify_use(StreamHandle handle) {
+  DARN_LET(stream, identify(handle));
+  return StreamUse{this, stream,
+                   stream.captured || (capture_announced() && is_capturing(handle).value_or(false))};
 }
 
 Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
@@ -175,6 +188,13 @@ bool Timeline::can_advance(const Stream& owner) {
   const Vouched* vouched = find_vouched(owner);
   if (vouched != nullptr && vouched->uses_recorded) return vouched->marker.in_flight();
   return fence_.in_flight();
+}
+
+bool Timeline::is_idle() {
+  Lock lock(mutex_);
+  const Epoch wanted = now();
+  poll_for(lock, kIdleFenceTime, [&] { return advance_fence(wanted) >= wanted || !fence_.in_flight(); });
+  return fence_.finished >= wanted;
 }
 
 Result<bool> Timeline::synchronize() {

@@ -16,6 +16,9 @@ namespace darn::core {
 
 class Timeline;
 
+// An idle device finishes a fence in a few microseconds. Waiting this long is always allowed.
+inline constexpr Clock::duration kIdleFenceTime = std::chrono::microseconds(20);
+
 // A point in one stream's work: an event on that stream, or else the next fence.
 struct Ticket {
   Timeline* timeline = nullptr;
@@ -33,6 +36,9 @@ struct StreamUse {
     return timeline == &device && stream.key == other.key;
   }
 };
+
+// Adds `use` unless it is there already.
+void add_use(std::vector<StreamUse>& uses, const StreamUse& use);
 
 // Note [Hand-over needs a fence]
 //
@@ -64,6 +70,7 @@ class Timeline {
 
   // `handle` must be alive.
   Result<Stream> identify(StreamHandle handle);
+  Result<StreamUse> identify_use(StreamHandle handle);
   Status vouch(StreamHandle handle, darn_vouch promise);
   bool retire(StreamHandle handle);  // whether it was vouched for
 
@@ -83,6 +90,9 @@ class Timeline {
 
   // Whether waiting for finished() to advance can help.
   bool can_advance(const Stream& owner);
+
+  // Whether a fence taken now finishes at once. False where none may be taken.
+  bool is_idle();
 
   // Waits for the whole device; false if a capture forbids it. It may take long.
   Result<bool> synchronize();

@@ -8,6 +8,8 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+import darn
+
 
 def losses(wrap):
     torch.manual_seed(1)
@@ -31,7 +33,8 @@ def shard(model):
 
 def registered_sum():
     backend = dist.group.WORLD._get_backend(torch.device("cuda"))
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    has_allocator = backend.supports_tensor_alloc(torch.device("cuda", 0))  # only with multicast
+    pool = torch.cuda.MemPool(backend.mem_allocator) if has_allocator else darn.torch.plain_pool()
     with torch.cuda.use_mem_pool(pool):
         tensor = torch.ones(1 << 20, device="cuda")
     backend.register_mem_pool(pool)

@@ -19,6 +19,8 @@ class FakeDevice final : public Device {
     return MemoryInfo{gpu_.options_.capacity - gpu_.in_use_, gpu_.options_.capacity};
   }
 
+  std::string pci_address() override { return {}; }
+
   Result<PageFlags> page_support() override {
     FAKE_CALL;
     if (!gpu_.options_.virtual_memory) return Status(DARN_UNAVAILABLE, "the fake device maps no pages");
@@ -121,6 +123,25 @@ class FakeDevice final : public Device {
     gpu_.invalidate_captures("freeing a segment");
     gpu_.complete(gpu_.issued_);
     gpu_.in_use_ -= segment.size();
+    gpu_.mappings_.erase(found);
+    return {};
+  }
+
+  Status pin(Range range) override {
+    FAKE_CALL;
+    if (is_mapped(range)) return misuse("pinned addresses that are pinned already");
+    if (range.size() > gpu_.pinnable) return {DARN_OUT_OF_MEMORY, "the fake device pins no more"};
+    gpu_.pinnable -= range.size();
+    gpu_.mappings_[range.begin] = {.addresses = range, .bytes = range, .accessible = true, .pinned = true};
+    return {};
+  }
+
+  Status unpin(Range range) override {
+    FAKE_CALL;
+    const auto found = gpu_.mappings_.find(range.begin);
+    if (found == gpu_.mappings_.end() || !found->second.pinned) return misuse("unpinned what is not pinned");
+    if (!gpu_.unfinished_.empty()) gpu_.complain("unpinning stalled behind unfinished work");
+    gpu_.pinnable += range.size();
     gpu_.mappings_.erase(found);
     return {};
   }
@@ -233,17 +254,29 @@ class FakeDriver final : public Driver {
 
   const char* name() const override { return "fake"; }
   int device_count() const override { return static_cast<int>(gpus_.size()); }
-  Result<std::unique_ptr<Device>> open(int ordinal) override {
-    return gpus_.at(static_cast<std::size_t>(ordinal))->open();
+  bool has_context(int ordinal) override { return gpu(ordinal).has_context; }
+
+  std::optional<int> current_device() override {
+    for (int ordinal = 0; ordinal < device_count(); ++ordinal) {
+      if (gpu(ordinal).is_current) return ordinal;
+    }
+    return std::nullopt;
   }
 
+  Result<std::unique_ptr<Device>> open(int ordinal) override { return gpu(ordinal).open(); }
+
  private:
+  FakeGpu& gpu(int ordinal) { return *gpus_.at(static_cast<std::size_t>(ordinal)); }
+
   std::vector<FakeGpu*> gpus_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> FakeGpu::open() { return std::make_unique<FakeDevice>(*this); }
+std::unique_ptr<Device> FakeGpu::open() {
+  has_context = true;
+  return std::make_unique<FakeDevice>(*this);
+}
 
 std::unique_ptr<Driver> make_fake_driver(std::vector<FakeGpu*> gpus) {
   return std::make_unique<FakeDriver>(std::move(gpus));

@@ -52,6 +52,7 @@ std::vector<Range> FakeGpu::resolve(Range range) {
       complain(concat("address ", format_address(at), " is not mapped and accessible"));
       break;
     }
+    if (mapping->pinned && !mapping->addresses.contains(range)) complain("a copy spans two pinned ranges");
     const Range part = mapping->addresses.within({at, range.end});
     const Range piece = Range::sized(mapping->bytes.begin + (at - mapping->addresses.begin), part.size());
     if (bytes.empty() || bytes.back().end != piece.begin) bytes.push_back(piece);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -69,6 +70,10 @@ class FakeGpu {
   // Runs, unlocked, before each query of an event, so that work can finish while the allocator waits.
   std::function<void()> on_query;
 
+  std::atomic<bool> has_context{false};
+  bool is_current = false;
+  std::size_t pinnable = kMaxRequest;
+
   std::unique_ptr<Device> open();
 
  private:
@@ -101,6 +106,7 @@ class FakeGpu {
     std::optional<PageHandle> page;  // none for a segment
     bool accessible = false;
     bool open_to_peer = false;
+    bool pinned = false;  // host memory, whose addresses stand for its bytes
   };
 
   Status enter(const std::string& call);

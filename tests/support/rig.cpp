@@ -11,6 +11,7 @@ Rig::~Rig() {
   for (const int ordinal : {0, 1}) {
     if (DeviceAllocator* used = *allocator_->device_if_open(ordinal)) used->validate();
   }
+  allocator_->pinned().validate();
   for (FakeGpu* fake : {&gpu, &second_gpu}) {
     fake->disarm();
     fake->finish_all();

@@ -71,6 +71,12 @@ class CudaDevice final : public Device {
     return info;
   }
 
+  std::string pci_address() override {
+    std::array<char, 32> text{};
+    return cuda_.cuDeviceGetPCIBusId(text.data(), text.size() - 1, device_) == CUDA_SUCCESS ? text.data()
+                                                                                            : "";
+  }
+
   Result<PageFlags> page_support() override {
     if (!has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
       return Status(DARN_UNAVAILABLE, "the device does not support virtual memory management");
@@ -139,6 +145,21 @@ class CudaDevice final : public Device {
   Status free_segment(Range segment) override {
     const Scope scope(cuda_, context_);
     return DARN_CUDA(cuMemFree, segment.begin);
+  }
+
+  // The driver has several codes for pages that the system would not lock.
+  Status pin(Range range) override {
+    const Scope scope(cuda_, context_);
+    const CUresult result = cuda_.cuMemHostRegister(
+        to_pointer(range.begin), range.size(), CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    Status status = cuda_.check(result, "cuMemHostRegister");
+    if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_OPERATING_SYSTEM) return status;
+    return {DARN_OUT_OF_MEMORY, status.message()};
+  }
+
+  Status unpin(Range range) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemHostUnregister, to_pointer(range.begin));
   }
 
   Status admit_peer(Device& accessor) override {
@@ -330,6 +351,19 @@ class CudaDriver final : public Driver {
 
   const char* name() const override { return "cuda"; }
   int device_count() const override { return count_; }
+
+  bool has_context(int ordinal) override {
+    CUdevice device = 0;
+    unsigned flags = 0;
+    int active = 0;
+    return cuda_.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS &&
+           cuda_.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+  }
+
+  std::optional<int> current_device() override {
+    CUdevice device = 0;
+    return cuda_.cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional(device) : std::nullopt;
+  }
 
   Result<std::unique_ptr<Device>> open(int ordinal) override {
     CUdevice device = 0;

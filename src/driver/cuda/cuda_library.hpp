@@ -17,6 +17,11 @@ namespace darn::core {
   X(cuDeviceGetAttribute)              \
   X(cuDevicePrimaryCtxRetain)          \
   X(cuDevicePrimaryCtxRelease)         \
+  X(cuDevicePrimaryCtxGetState)        \
+  X(cuDeviceGetPCIBusId)               \
+  X(cuCtxGetDevice)                    \
+  X(cuMemHostRegister)                 \
+  X(cuMemHostUnregister)               \
   X(cuCtxGetCurrent)                   \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \

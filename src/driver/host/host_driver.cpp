@@ -5,34 +5,16 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <mutex>
-#include <system_error>
 #include <unordered_map>
 
+#include "base/system.hpp"
 #include "base/text.hpp"
 
 namespace darn::core {
 namespace {
 
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
-Status check(bool succeeded, const char* call) {
-  if (succeeded) return {};
-  const int error = errno;
-  return {error == ENOMEM ? DARN_OUT_OF_MEMORY : DARN_DRIVER_ERROR,
-          concat(call, " failed: ", std::generic_category().message(error))};
-}
-
-Result<Address> map_aligned(std::size_t size, int protection) {
-  void* mapped = mmap(nullptr, size + kGranule, protection, kAnonymous, -1, 0);
-  DARN_TRY(check(mapped != MAP_FAILED, "mmap"));
-  const Range whole = Range::sized(to_address(mapped), size + kGranule);
-  const Range kept = Range::sized(round_up(whole.begin, kGranule), size);
-  if (kept.begin != whole.begin) munmap(mapped, kept.begin - whole.begin);
-  munmap(to_pointer(kept.end), whole.end - kept.end);
-  return kept.begin;
-}
 
 // Offsets in the file are never reused; released pages become file holes.
 class HostDevice final : public Device {
@@ -44,16 +26,18 @@ class HostDevice final : public Device {
     return MemoryInfo{capacity_ - used_, capacity_};
   }
 
+  std::string pci_address() override { return {}; }
+
   Result<PageFlags> page_support() override { return PageFlags{.exportable = true}; }
   Result<Address> reserve_addresses(std::size_t size) override { return map_aligned(size, PROT_NONE); }
   Status release_addresses(Range range) override {
-    return check(munmap(to_pointer(range.begin), range.size()) == 0, "munmap");
+    return check_system(munmap(to_pointer(range.begin), range.size()) == 0, "munmap");
   }
 
   Result<PageHandle> create_page(std::size_t size, PageFlags /*flags*/) override {
     const std::lock_guard lock(mutex_);
     DARN_TRY(check_room(size));
-    DARN_TRY(check(ftruncate(file_.get(), static_cast<off_t>(file_size_ + size)) == 0, "ftruncate"));
+    DARN_TRY(check_system(ftruncate(file_.get(), static_cast<off_t>(file_size_ + size)) == 0, "ftruncate"));
     used_ += size;
     return add_page({.offset = std::exchange(file_size_, file_size_ + size), .size = size});
   }
@@ -61,9 +45,9 @@ class HostDevice final : public Device {
   Status release_page(PageHandle handle) override {
     const std::lock_guard lock(mutex_);
     if (const SharedPage& page = pages_.at(handle); !page.file.is_open()) {
-      DARN_TRY(check(fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                               static_cast<off_t>(page.offset), static_cast<off_t>(page.size)) == 0,
-                     "fallocate"));
+      DARN_TRY(check_system(fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                      static_cast<off_t>(page.offset), static_cast<off_t>(page.size)) == 0,
+                            "fallocate"));
       used_ -= page.size;
     }
     pages_.erase(handle);
@@ -74,17 +58,18 @@ class HostDevice final : public Device {
     const std::lock_guard lock(mutex_);
     const SharedPage& page = pages_.at(handle);
     const int file = (page.file.is_open() ? page.file : file_).get();
-    return check(mmap(to_pointer(range.begin), range.size(), PROT_NONE, MAP_SHARED | MAP_FIXED, file,
-                      static_cast<off_t>(page.offset)) != MAP_FAILED,
-                 "mmap");
+    return check_system(mmap(to_pointer(range.begin), range.size(), PROT_NONE, MAP_SHARED | MAP_FIXED, file,
+                             static_cast<off_t>(page.offset)) != MAP_FAILED,
+                        "mmap");
   }
 
   Status grant_access(Range range) override {
-    return check(mprotect(to_pointer(range.begin), range.size(), PROT_READ | PROT_WRITE) == 0, "mprotect");
+    return check_system(mprotect(to_pointer(range.begin), range.size(), PROT_READ | PROT_WRITE) == 0,
+                        "mprotect");
   }
 
   Status unmap(Range range) override {
-    return check(
+    return check_system(
         mmap(to_pointer(range.begin), range.size(), PROT_NONE, kAnonymous | MAP_FIXED, -1, 0) != MAP_FAILED,
         "mmap");
   }
@@ -104,12 +89,14 @@ class HostDevice final : public Device {
     return {};
   }
 
+  Status pin(Range /*range*/) override { return {}; }
+  Status unpin(Range /*range*/) override { return {}; }
   Status admit_peer(Device& /*accessor*/) override { return {}; }
 
   Result<SharedPage> export_page(PageHandle handle, std::size_t size) override {
     const std::lock_guard lock(mutex_);
     Descriptor file(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));
-    DARN_TRY(check(file.is_open(), "fcntl"));
+    DARN_TRY(check_system(file.is_open(), "fcntl"));
     return SharedPage{std::move(file), pages_.at(handle).offset, size};
   }
 
@@ -171,10 +158,12 @@ class HostDriver final : public Driver {
 
   const char* name() const override { return "host"; }
   int device_count() const override { return 1; }
+  bool has_context(int /*ordinal*/) override { return true; }
+  std::optional<int> current_device() override { return 0; }
 
   Result<std::unique_ptr<Device>> open(int /*ordinal*/) override {
     Descriptor file(memfd_create("darn", MFD_CLOEXEC));
-    DARN_TRY(check(file.is_open(), "memfd_create"));
+    DARN_TRY(check_system(file.is_open(), "memfd_create"));
     return std::unique_ptr<Device>(std::make_unique<HostDevice>(std::move(file), capacity_));
   }
 

@@ -1,0 +1,156 @@
+// PyTorch's interfaces for pinned memory and for CPU memory, translated to darn's.
+
+#include "pinned.hpp"
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/CPUAllocator.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "common.hpp"
+
+namespace darn::torch {
+namespace {
+
+// Asking for the current device is slow, and matters only while no device has a context.
+void* allocate_pinned(size_t size) {
+  void* block = nullptr;
+  if (size == 0) return block;
+  const darn_status status = darn_allocate_pinned(DARN_CURRENT_DEVICE, size, &block);
+  if (status == DARN_OK) return block;
+  return translated([&] {
+    if (status != DARN_INVALID_STATE) detail::raise(status);
+    return pinned::allocate(size, current_device());
+  });
+}
+
+void free_pinned(void* block) {
+  translated([block] { pinned::free(block); });
+}
+
+c10::CachingAllocator::DurationStat to_microseconds(const darn_timing& timing) {
+  return {timing.total_ns / 1000, timing.longest_ns / 1000, timing.shortest_ns / 1000, timing.count};
+}
+
+class HostAllocator final : public at::HostAllocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    void* block = allocate_pinned(size);
+    return {block, block, free_pinned, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return free_pinned; }
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    default_copy_data(destination, source, size);
+  }
+
+  // The context of darn's own tensors is the start of the block, which is found at once.
+  bool record_event(void* pointer, void* context, c10::Stream on) override {
+    const c10::cuda::CUDAStream stream(on);
+    return translated([&] {
+      cudaStream_t handle = vouch_if_own(stream);
+      return pinned::record_stream(context, stream.device_index(), handle) ||
+             pinned::record_stream(pointer, stream.device_index(), handle);
+    });
+  }
+
+  void empty_cache() override { translated(pinned::trim); }
+  void reset_accumulated_stats() override { translated(pinned::reset_totals); }
+  void reset_peak_stats() override { translated(pinned::reset_peaks); }
+
+  at::HostStats get_stats() override {
+    const Stats stats = translated(pinned::stats);
+    at::HostStats out;
+#if DARN_TORCH_HAS_ACTIVE_HOST_STATS
+    out.active_requests = to_torch(stats.active_blocks.all);
+    out.active_bytes = to_torch(stats.active_bytes.all);
+    out.allocations = to_torch(stats.segments.all);
+    out.allocated_bytes = to_torch(stats.reserved_bytes.all);
+#else
+    out.allocation = to_torch(stats.active_blocks.all);
+    out.allocated_bytes = to_torch(stats.active_bytes.all);
+    out.segment = to_torch(stats.segments.all);
+    out.reserved_bytes = to_torch(stats.reserved_bytes.all);
+#endif
+    out.host_alloc_time = to_microseconds(stats.map_time);
+    out.host_free_time = to_microseconds(stats.unmap_time);
+    out.num_host_alloc = stats.growths;
+    out.num_host_free = stats.shrinks;
+    return out;
+  }
+
+  // Host pools need no memory of their own. A graph routes the device pool of the same id too, and darn keeps
+  // each pinned block that the capture uses until that pool is released. So only their uses are counted.
+#if DARN_TORCH_HAS_HOST_POOLS
+  void begin_allocate_to_pool(MempoolId_t pool, std::function<bool(c10::Stream)> /*filter*/) override {
+    count_uses(pool, 1);
+  }
+  void end_allocate_to_pool(MempoolId_t pool) override {
+    TORCH_CHECK(count_uses(pool, 0) > 0, "darn: that host pool is not in use");
+  }
+  void release_pool(MempoolId_t pool) override { count_uses(pool, -1); }
+#endif
+#if DARN_TORCH_HAS_USER_HOST_POOLS
+  void create_pool(MempoolId_t pool) override { count_uses(pool, 1); }
+  void begin_allocate_current_thread_to_pool(MempoolId_t pool) override { count_uses(pool, 1); }
+  void end_allocate_current_thread_to_pool(MempoolId_t pool) override { count_uses(pool, -1); }
+  int get_pool_use_count(MempoolId_t pool) override { return count_uses(pool, 0); }
+#endif
+
+ private:
+  [[maybe_unused]] int count_uses(MempoolId_t pool, int change) {
+    const std::lock_guard lock(mutex_);
+    const int uses = pool_uses_[pool] += change;
+    if (uses <= 0) pool_uses_.erase(pool);
+    return uses;
+  }
+
+  std::mutex mutex_;
+  std::map<MempoolId_t, int> pool_uses_;
+};
+
+std::atomic<bool> pinning_cpu_tensors{false};
+c10::Allocator* unpinned = nullptr;
+
+// A tensor has its own deleter, but raw memory is freed through whichever allocator is current then.
+void free_cpu(void* block) {
+  if (darn_free_pinned(block) != DARN_OK) unpinned->raw_deallocate(block);
+}
+
+// It leaves CUDA alone until the program has used it, so the program may still fork.
+class CpuAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    if (!pinning_cpu_tensors || !caching::get()->initialized()) return unpinned->allocate(size);
+    void* block = allocate_pinned(size);
+    return {block, block, free_cpu, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return free_cpu; }
+  void copy_data(void* destination, const void* source, size_t size) const override {
+    default_copy_data(destination, source, size);
+  }
+};
+
+}  // namespace
+
+void install_pinned_allocator() {
+  static auto* const allocator = new HostAllocator;
+  at::setHostAllocator(c10::kCUDA, allocator);
+}
+
+void pin_cpu_tensors(bool on) {
+  static std::once_flag installed;
+  if (on) {
+    std::call_once(installed, [] {
+      unpinned = c10::GetCPUAllocator();
+      pthread_atfork(nullptr, nullptr,
+                     [] { pinning_cpu_tensors = pinning_cpu_tensors && !caching::get()->initialized(); });
+      c10::SetCPUAllocator(new CpuAllocator, UINT8_MAX);
+    });
+  }
+  pinning_cpu_tensors = on;
+}
+
+}  // namespace darn::torch

@@ -1,0 +1,300 @@
+#include "allocator/pinned_allocator.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.hpp"
+#include "observe/account.hpp"
+#include "pinned/machine.hpp"
+
+namespace darn::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A little more than the peak is let stand, so that a repeating program stops recutting.
+constexpr std::size_t kSlackShare = 10;
+
+// Stale registrations may take this many times the reserved bytes in addresses. Beyond that darn unpins them
+// if the GPUs are idle, and otherwise grows without recutting.
+constexpr std::size_t kStalePerByte = 8;
+
+// Large blocks start at a page, as direct file I/O expects of them.
+std::size_t block_size(std::size_t requested) {
+  return round_up(requested, requested <= kSmallLimit ? kAlignment : 4 * kKiB);
+}
+
+std::int64_t as_signed(std::size_t bytes) { return static_cast<std::int64_t>(bytes); }
+
+}  // namespace
+
+PinnedAllocator::PinnedAllocator(const Settings& settings)
+    : zero_fill_(settings.pinned_zero_fill),
+      idle_limit_(settings.pinned_idle_limit.of(host_memory().total)) {}
+
+void PinnedAllocator::add_device(Timeline& timeline) {
+  const std::lock_guard lock(lock_);
+  timelines_.push_back(&timeline);
+}
+
+Address PinnedAllocator::try_allocate(std::size_t requested) {
+  if (requested - 1 >= kMaxRequest) return 0;
+  std::unique_lock lock(lock_);
+  if (!pending_.empty()) [[unlikely]] {
+    finish_pending_frees();
+  }
+  Block* hole = space_.find(block_size(requested));
+  if (hole == nullptr) return 0;
+  const Address address = activate(hole, requested);
+  lock.unlock();
+  if (zero_fill_) std::memset(to_pointer(address), 0, requested);
+  return address;
+}
+
+Address PinnedAllocator::activate(Block* hole, std::size_t requested) {
+  Block* block = space_.take_front(hole, block_size(requested));
+  block->state = Block::State::kLive;
+  block->requested = requested;
+  blocks_.insert(block);
+  if (tally_.allocated(block->size, requested)) Tally::settle(std::array{&tally_});
+  return block->address;
+}
+
+Result<Address> PinnedAllocator::allocate_slow(std::size_t requested, Device& device) {
+  const std::lock_guard driver_lock(driver_mutex_);
+  Result<Address> address = grow(requested, device);
+  if (address.code() != DARN_OUT_OF_MEMORY) return address;
+  DARN_TRY(wait_and_release());
+  address = grow(requested, device);
+
+  const std::lock_guard lock(lock_);
+  ++stats_.recoveries;
+  if (address.code() != DARN_OUT_OF_MEMORY) return address;
+  ++stats_.out_of_memory;
+  return Status(DARN_OUT_OF_MEMORY,
+                concat("out of memory. Tried to pin ", format_bytes(requested), " of host memory, beside ",
+                       format_bytes(reserved()), " that remain pinned after releasing the cache. Cause: ",
+                       address.message(), ". ", likely_limit(requested, reserved(), host_memory())));
+}
+
+// See Note [Recutting].
+Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
+  if (requested > kMaxRequest)
+    return Status(DARN_OUT_OF_MEMORY, "the size is probably a negative or overflowed number");
+  const std::size_t size = segment_size(requested);
+  const bool small = requested <= kSmallLimit;
+  std::unique_lock lock(lock_);
+  let_go_of_dead_graphs();
+  const std::size_t held = reserved();
+  const std::size_t peak = std::max(tally_.peak_active_bytes(), tally_.active_bytes() + size);
+  lock.unlock();
+  if (const Address address = try_allocate(requested)) return address;
+
+  const auto too_stale = [&] { return registrations_.stale_bytes() > kStalePerByte * held; };
+  if (too_stale() && devices_are_idle()) DARN_TRY(registrations_.unpin_stale());
+  if (const std::size_t allowed = peak + peak / kSlackShare; held + size > allowed && !too_stale()) {
+    retire_idle_segments(std::min(size, held + size - allowed), false);
+  }
+
+  const std::size_t reused = std::min(size, registrations_.spare_bytes());
+  const Clock::time_point start = Clock::now();
+  DARN_LET(segment, registrations_.create(size, device));
+  if (zero_fill_) std::memset(to_pointer(segment.begin), 0, reused);
+
+  lock.lock();
+  add_time(stats_.map_time, start);
+  ++stats_.growths;
+  ++stats_.driver_calls;
+  adjust(stats_.segments, small, 1);
+  adjust(stats_.reserved_bytes, false, -as_signed(reused));
+  adjust(stats_.reserved_bytes, small, as_signed(size));
+  return activate(space_.add(segment, kClean, small), requested);
+}
+
+bool PinnedAllocator::free(Address address) {
+  std::unique_lock lock(lock_);
+  Block** slot = blocks_.slot(address);
+  Block* block = *slot;
+  if (block == nullptr || block->state != Block::State::kLive) return false;
+  tally_.freed(block->size);
+  if (block->annotated) [[unlikely]] {
+    block->state = Block::State::kPending;
+    if (const Uses& uses = uses_.at(block); uses.graphs.empty()) {
+      pending_.add(block, uses.streams);
+    } else {
+      held_by_graphs_.push_back(block);
+    }
+    let_go_of_dead_graphs();
+    finish_pending_frees();
+  } else {
+    release(slot);
+  }
+  if (idle() > idle_limit_) [[unlikely]] {
+    lock.unlock();
+    enforce_idle_limit();
+  }
+  return true;
+}
+
+void PinnedAllocator::release(Block** slot) {
+  Block* block = *slot;
+  blocks_.erase(slot);
+  tally_.released(block->size, block->requested);
+  space_.give(block, kClean);
+}
+
+void PinnedAllocator::finish_pending_frees() {
+  for (Block* block : pending_.take_finished()) {
+    uses_.erase(block);
+    block->annotated = false;
+    release(blocks_.slot(block->address));
+  }
+}
+
+void PinnedAllocator::let_go_of_dead_graphs() {
+  std::erase_if(held_by_graphs_, [this](Block* block) {
+    const Uses& uses = uses_.at(block);
+    if (!std::ranges::all_of(uses.graphs, &Graph::expired)) return false;
+    pending_.add(block, uses.streams);
+    return true;
+  });
+}
+
+Block* PinnedAllocator::live_block_containing(Address address) {
+  Block* block = *blocks_.slot(address);
+  if (block == nullptr) block = space_.block_containing(address);
+  return block != nullptr && block->state == Block::State::kLive ? block : nullptr;
+}
+
+Range PinnedAllocator::find(Address address) {
+  const std::lock_guard lock(lock_);
+  const Block* block = live_block_containing(address);
+  return block == nullptr ? Range{} : block->range();
+}
+
+bool PinnedAllocator::record_use(Address address, const StreamUse& use, const Graph& graph) {
+  const std::lock_guard lock(lock_);
+  Block* block = live_block_containing(address);
+  if (block == nullptr) return false;
+  block->annotated = true;
+  Uses& uses = uses_[block];
+  // A replay may run on any stream.
+  add_use(uses.streams, use.in_capture ? StreamUse{use.timeline, kAnyStream} : use);
+  const auto same = [&](const Graph& known) { return known.lock() == graph.lock(); };
+  if (use.in_capture && std::ranges::none_of(uses.graphs, same)) uses.graphs.push_back(graph);
+  return true;
+}
+
+// Smallest first: a large segment is the more likely to serve a later request as it is.
+std::vector<Block*> PinnedAllocator::idle_segments() const {
+  std::vector<Block*> segments;
+  space_.for_each_span([&](Block* first) {
+    if (first->is_hole() && first->fills_chain()) segments.push_back(first);
+  });
+  std::ranges::sort(segments, {}, &Block::size);
+  return segments;
+}
+
+// Until `bytes` are spare, or no segment is idle. Spare pages count as large.
+void PinnedAllocator::retire_idle_segments(std::size_t bytes, bool with_small) {
+  std::vector<Range> retired;
+  std::unique_lock lock(lock_);
+  std::size_t spare = registrations_.spare_bytes();
+  for (Block* segment : idle_segments()) {
+    const bool small = segment->in_small_segment;
+    if (spare >= bytes || (small && !with_small)) continue;
+    spare += segment->size;
+    ++stats_.shrinks;
+    adjust(stats_.segments, small, -1);
+    if (small) {
+      adjust(stats_.reserved_bytes, true, -as_signed(segment->size));
+      adjust(stats_.reserved_bytes, false, as_signed(segment->size));
+    }
+    space_.cut(segment, retired.emplace_back(segment->range()));
+  }
+  lock.unlock();
+  for (const Range segment : retired) registrations_.retire(segment);
+}
+
+Status PinnedAllocator::release_idle(std::size_t bytes) {
+  retire_idle_segments(bytes, true);
+  const std::size_t spare = registrations_.spare_bytes();
+  if (spare + registrations_.stale_bytes() == 0) return {};
+  const Clock::time_point start = Clock::now();
+  DARN_TRY(registrations_.release_spare());
+  const std::lock_guard lock(lock_);
+  add_time(stats_.unmap_time, start);
+  ++stats_.driver_calls;
+  adjust(stats_.reserved_bytes, false, -as_signed(spare));
+  return {};
+}
+
+// During a capture it cannot wait, and gives nothing back.
+Status PinnedAllocator::wait_and_release() {
+  std::unique_lock lock(lock_);
+  let_go_of_dead_graphs();
+  if (pending_.empty() && idle_segments().empty() && registrations_.stale_bytes() == 0) return {};
+  const std::vector<Timeline*> timelines = timelines_;
+  lock.unlock();
+  for (Timeline* timeline : timelines) {
+    DARN_LET(waited, timeline->synchronize());
+    if (!waited) return {};
+  }
+  lock.lock();
+  ++stats_.device_waits;
+  finish_pending_frees();
+  lock.unlock();
+  return release_idle(kMaxRequest);
+}
+
+Status PinnedAllocator::trim() {
+  const std::lock_guard driver_lock(driver_mutex_);
+  return wait_and_release();
+}
+
+bool PinnedAllocator::devices_are_idle() {
+  std::unique_lock lock(lock_);
+  const std::vector<Timeline*> timelines = timelines_;
+  lock.unlock();
+  return std::ranges::all_of(timelines, &Timeline::is_idle);
+}
+
+// A free never waits, neither for the GPUs nor for a thread that is pinning. A later one tries again.
+void PinnedAllocator::enforce_idle_limit() {
+  constexpr Clock::duration kPause = 2ms;
+  const std::unique_lock driver_lock(driver_mutex_, std::try_to_lock);
+  if (!driver_lock || Clock::now() < next_limit_check_) return;
+  std::unique_lock lock(lock_);
+  const std::size_t excess = idle() - std::min(idle(), idle_limit_);
+  if (registrations_.spare_bytes() == 0 && idle_segments().empty()) return;
+  lock.unlock();
+  if (!devices_are_idle() || !release_idle(excess).ok()) next_limit_check_ = Clock::now() + kPause;
+}
+
+darn_stats PinnedAllocator::stats() {
+  const std::lock_guard lock(lock_);
+  darn_stats stats = stats_;
+  Tally::report(std::array{&tally_}, stats);
+  return stats;
+}
+
+void PinnedAllocator::reset_peaks() {
+  const std::lock_guard lock(lock_);
+  core::reset_peaks(stats_);
+  Tally::reset_peaks(std::array{&tally_});
+}
+
+void PinnedAllocator::reset_totals() {
+  const std::lock_guard lock(lock_);
+  core::reset_totals(stats_);
+  Tally::reset_totals(std::array{&tally_});
+}
+
+void PinnedAllocator::validate() {
+  const std::lock_guard driver_lock(driver_mutex_);
+  const std::lock_guard lock(lock_);
+  space_.validate();
+  DARN_CHECK(reserved() == space_.bytes() + registrations_.spare_bytes());
+}
+
+}  // namespace darn::core

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "allocator/settings.hpp"
+#include "base/lock.hpp"
+#include "heap/block_table.hpp"
+#include "heap/space.hpp"
+#include "observe/tally.hpp"
+#include "pinned/registrations.hpp"
+#include "streams/pending_frees.hpp"
+
+namespace darn::core {
+
+// Page-locked host memory, for all devices. Thread-safe.
+//
+// The host writes to a block as soon as it has it, so blocks belong to no stream: there is one space, and
+// every use of a block is a recorded one.
+class PinnedAllocator {
+ public:
+  // Lasts for as long as a graph may be replayed.
+  using Graph = std::weak_ptr<const void>;
+
+  explicit PinnedAllocator(const Settings& settings);
+
+  // Every device that darn opens, since unpinning waits for them all.
+  void add_device(Timeline& timeline);
+
+  // Returns 0 if the request needs allocate_slow(). That pins through `device`, if it must.
+  Address try_allocate(std::size_t requested);
+  Result<Address> allocate_slow(std::size_t requested, Device& device);
+
+  // False if no live block starts at `address`.
+  bool free(Address address);
+
+  // False if no live block contains `address`. `graph` is for a use inside a capture.
+  bool record_use(Address address, const StreamUse& use, const Graph& graph);
+
+  // The live block that contains `address`, or an empty range.
+  Range find(Address address);
+
+  Status trim();
+
+  darn_stats stats();
+  void reset_peaks();
+  void reset_totals();
+  Registrations& registrations() { return registrations_; }
+  void validate();
+
+ private:
+  struct Uses {
+    std::vector<StreamUse> streams;
+    std::vector<Graph> graphs;
+  };
+
+  // These need `lock_`.
+  Address activate(Block* hole, std::size_t requested);
+  Block* live_block_containing(Address address);
+  void release(Block** slot);
+  void finish_pending_frees();
+  void let_go_of_dead_graphs();
+  std::size_t reserved() const { return static_cast<std::size_t>(stats_.reserved_bytes.all.current); }
+  std::size_t idle() const { return reserved() - tally_.active_bytes(); }
+  std::vector<Block*> idle_segments() const;
+
+  // These need `driver_mutex_`, and take `lock_`.
+  Result<Address> grow(std::size_t requested, Device& device);
+  void retire_idle_segments(std::size_t bytes, bool with_small);
+  Status release_idle(std::size_t bytes);
+  Status wait_and_release();
+  bool devices_are_idle();
+
+  void enforce_idle_limit();
+
+  const bool zero_fill_;
+  const std::size_t idle_limit_;
+
+  std::mutex driver_mutex_;  // held while pinning and unpinning; taken before lock_
+  Registrations registrations_;
+  Clock::time_point next_limit_check_;
+
+  alignas(64) SpinLock lock_;  // guards the rest
+  Space space_{0};
+  BlockTable blocks_;
+  Tally tally_;
+  darn_stats stats_{};
+  PendingFrees pending_;
+  std::unordered_map<Block*, Uses> uses_;
+  std::vector<Block*> held_by_graphs_;
+  std::vector<Timeline*> timelines_;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <thread>
+
+#include "base/result.hpp"
+#include "base/units.hpp"
+
+namespace darn::core {
+
+// The outcome of a system call that takes or gives back memory. It reads errno.
+Status check_system(bool succeeded, const char* call);
+
+// Private, untouched host addresses that start at a granule. munmap() gives them back.
+Result<Address> map_aligned(std::size_t size, int protection);
+
+// A thread that takes none of the program's signals.
+Result<std::thread> start_thread(std::function<void()> body);
+
+}  // namespace darn::core

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/result.hpp"
+#include "base/units.hpp"
+
+namespace darn::core {
+
+// Note [Pinned memory lives in a file]
+//
+// Private memory would be simpler, but fork() copies every pinned private page into the child, at about a
+// second for each GiB, and older kernels instead let the parent drift away from the pages that the GPU sees.
+// Pages of an anonymous file have neither fault, and can be mapped again at another address.
+
+// Offsets in the file, in whole granules.
+using Extents = std::vector<Range>;
+
+// Removes up to `bytes` from the back of `from`.
+Extents take_extents(Extents& from, std::size_t bytes);
+void add_extents(Extents& to, const Extents& more);
+std::size_t total_size(const Extents& extents);
+
+// An anonymous file of host memory. Its owner serializes calls.
+class HostFile {
+ public:
+  // Extents that have no memory yet.
+  Result<Extents> claim(std::size_t bytes);
+
+  // Gives their memory back to the system.
+  void discard(const Extents& extents);
+
+  // Maps `extents` side by side, over what is at `address`. `sharing` is MAP_SHARED or MAP_PRIVATE.
+  Status map(Address address, const Extents& extents, int sharing) const;
+
+  // Gives memory to new extents that are mapped at `address`: huge pages if there are any, on several
+  // threads, and on `numa_node` if it has room.
+  Status populate(Address address, const Extents& extents, std::optional<int> numa_node) const;
+
+ private:
+  Status populate_chunk(Address address, Range extent) const;
+
+  Descriptor file_;
+  std::size_t size_ = 0;
+  Extents vacant_;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "driver/driver.hpp"
+#include "pinned/host_file.hpp"
+
+namespace darn::core {
+
+// Note [Recutting]
+//
+// A copy cannot span two registered ranges, so idle segments cannot simply be joined. Nor can they be given
+// back first: unregistering waits for every running kernel, and stops all other threads' launches meanwhile.
+// Registering waits for nothing. So an idle segment is retired: its pages become spare, and the next segment
+// maps and registers them again at its own address. The stale registration holds only addresses, and goes at
+// a moment when the GPUs are idle.
+
+// The page-locked segments of a process, and the memory behind them. Its owner serializes calls, but for the
+// last four.
+class Registrations {
+ public:
+  Registrations() = default;
+  ~Registrations();  // the devices must be idle
+  Registrations(const Registrations&) = delete;
+  Registrations& operator=(const Registrations&) = delete;
+
+  std::size_t spare_bytes() const { return total_size(spare_); }
+  std::size_t stale_bytes() const;
+
+  // A segment of spare pages, then new ones near `device`.
+  Result<Range> create(std::size_t size, Device& device);
+
+  // No work may be using the segment.
+  void retire(Range segment);
+
+  // Both wait for running kernels. The second also gives the spare pages back.
+  Status unpin_stale();
+  Status release_spare();
+
+  bool owns(Address address);
+
+  // The three handlers of pthread_atfork(). The child's writes stay its own.
+  void before_fork() { mutex_.lock(); }
+  void after_fork_in_parent() { mutex_.unlock(); }
+  void after_fork_in_child();
+
+ private:
+  struct Registration {
+    Range range;
+    Device* device = nullptr;
+    Extents extents;
+  };
+
+  HostFile file_;
+  Extents spare_;
+  std::vector<Registration> stale_;
+  std::mutex mutex_;  // guards changes to in_use_; never held in the driver, so a fork need not wait for that
+  std::map<Address, Registration> in_use_;
+};
+
+}  // namespace darn::core
