@@ -22,6 +22,8 @@ if(DARN_SANITIZE)
   add_link_options(-fsanitize=${DARN_SANITIZE})
 endif()
 
+add_compile_options(-fno-plt)
+
 add_library(darn_warnings INTERFACE)
 target_compile_options(darn_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
                                                $<$<BOOL:${DARN_WERROR}>:-Werror>)

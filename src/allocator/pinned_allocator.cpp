@@ -37,14 +37,18 @@ void PinnedAllocator::add_device(Timeline& timeline) {
   timelines_.push_back(&timeline);
 }
 
-Address PinnedAllocator::try_allocate(std::size_t requested) {
+[[gnu::flatten]] Address PinnedAllocator::try_allocate(std::size_t requested) {
   if (requested - 1 >= kMaxRequest) return 0;
   std::unique_lock lock(lock_);
   if (!pending_.empty()) [[unlikely]] {
     finish_pending_frees();
   }
-  Block* hole = space_.find(block_size(requested));
-  if (hole == nullptr) return 0;
+  const std::size_t size = block_size(requested);
+  Block* hole = space_.find(size);
+  if (hole == nullptr) {
+    hole = space_.top();
+    if (hole == nullptr || hole->size < size || size > kSmallLimit) return 0;
+  }
   const Address address = activate(hole, requested);
   lock.unlock();
   if (zero_fill_) std::memset(to_pointer(address), 0, requested);
@@ -108,24 +112,18 @@ Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
   adjust(stats_.segments, small, 1);
   adjust(stats_.reserved_bytes, false, -as_signed(reused));
   adjust(stats_.reserved_bytes, small, as_signed(size));
+  if (small) space_.set_top(segment.end);  // the cheapest hole to cut from
   return activate(space_.add(segment, kClean, small), requested);
 }
 
-bool PinnedAllocator::free(Address address) {
+[[gnu::flatten]] bool PinnedAllocator::free(Address address) {
   std::unique_lock lock(lock_);
   Block** slot = blocks_.slot(address);
   Block* block = *slot;
   if (block == nullptr || block->state != Block::State::kLive) return false;
   tally_.freed(block->size);
   if (block->annotated) [[unlikely]] {
-    block->state = Block::State::kPending;
-    if (const Uses& uses = uses_.at(block); uses.graphs.empty()) {
-      pending_.add(block, uses.streams);
-    } else {
-      held_by_graphs_.push_back(block);
-    }
-    let_go_of_dead_graphs();
-    finish_pending_frees();
+    defer(block);
   } else {
     release(slot);
   }
@@ -143,7 +141,18 @@ void PinnedAllocator::release(Block** slot) {
   space_.give(block, kClean);
 }
 
-void PinnedAllocator::finish_pending_frees() {
+[[gnu::noinline]] void PinnedAllocator::defer(Block* block) {
+  block->state = Block::State::kPending;
+  if (const Uses& uses = uses_.at(block); uses.graphs.empty()) {
+    pending_.add(block, uses.streams);
+  } else {
+    held_by_graphs_.push_back(block);
+  }
+  let_go_of_dead_graphs();
+  finish_pending_frees();
+}
+
+[[gnu::noinline]] void PinnedAllocator::finish_pending_frees() {
   for (Block* block : pending_.take_finished()) {
     uses_.erase(block);
     block->annotated = false;
@@ -210,6 +219,7 @@ void PinnedAllocator::retire_idle_segments(std::size_t bytes, bool with_small) {
       adjust(stats_.reserved_bytes, true, -as_signed(segment->size));
       adjust(stats_.reserved_bytes, false, as_signed(segment->size));
     }
+    if (segment == space_.top()) space_.set_top(0);
     space_.cut(segment, retired.emplace_back(segment->range()));
   }
   lock.unlock();
@@ -260,7 +270,7 @@ bool PinnedAllocator::devices_are_idle() {
 }
 
 // A free never waits, neither for the GPUs nor for a thread that is pinning. A later one tries again.
-void PinnedAllocator::enforce_idle_limit() {
+[[gnu::noinline]] void PinnedAllocator::enforce_idle_limit() {
   constexpr Clock::duration kPause = 2ms;
   const std::unique_lock driver_lock(driver_mutex_, std::try_to_lock);
   if (!driver_lock || Clock::now() < next_limit_check_) return;

@@ -61,6 +61,7 @@ class PinnedAllocator {
   Address activate(Block* hole, std::size_t requested);
   Block* live_block_containing(Address address);
   void release(Block** slot);
+  void defer(Block* block);
   void finish_pending_frees();
   void let_go_of_dead_graphs();
   std::size_t reserved() const { return static_cast<std::size_t>(stats_.reserved_bytes.all.current); }
@@ -84,7 +85,7 @@ class PinnedAllocator {
   Clock::time_point next_limit_check_;
 
   alignas(64) SpinLock lock_;  // guards the rest
-  Space space_{0};
+  Space space_{0, false};
   BlockTable blocks_;
   Tally tally_;
   darn_stats stats_{};

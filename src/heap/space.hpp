@@ -33,7 +33,7 @@ class Space {
   };
 
   // `heap_base` is 0 for a space of plain segments.
-  explicit Space(Address heap_base);
+  explicit Space(Address heap_base, bool counts_split_holes = true);
   ~Space();
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
@@ -128,8 +128,8 @@ class Space {
       return;
     }
     lists_[hole->in_small_segment ? 1 : 0].insert(hole);
-    if (!in_heap()) [[unlikely]] {
-      count_split(*hole, 1);
+    if (!in_heap()) {
+      if (counts_split_holes_) count_split(*hole, 1);
     } else if (hole->size >= kGranule) {
       index_.insert(hole);
     }
@@ -141,8 +141,8 @@ class Space {
       return;
     }
     lists_[hole->in_small_segment ? 1 : 0].remove(hole);
-    if (!in_heap()) [[unlikely]] {
-      count_split(*hole, -1);
+    if (!in_heap()) {
+      if (counts_split_holes_) count_split(*hole, -1);
     } else if (hole->size >= kGranule) {
       index_.remove(hole);
     }
@@ -193,6 +193,7 @@ class Space {
   void count_split(const Block& hole, std::int64_t sign);
 
   const std::size_t small_limit_;
+  const bool counts_split_holes_;
   Block* top_ = nullptr;
   Address top_end_ = 0;
   BlockNodes nodes_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "base/units.hpp"
@@ -21,29 +22,30 @@ class Tally {
  public:
   // Each returns whether the tally is now overdrawn.
   bool allocated(std::size_t size, std::size_t requested) {
-    const auto bytes = static_cast<std::int64_t>(size);
+    const Pair block = one_block(size);
     const auto asked = static_cast<std::int64_t>(requested);
     const Group group = group_of(size);
-    added_[group][kLiveBlocks] += 1;
-    added_[group][kLiveBytes] += bytes;
+    change(added_[group], kLiveBlocks, block);
     added_[group][kRequestedBytes] += asked;
-    return (draw(headroom_[kAll], bytes, asked) | draw(headroom_[group], bytes, asked)) < 0;
+    Pair signs{};
+    std::int64_t sign = 0;
+    for (Row* row : {&headroom_[kAll], &headroom_[group]}) {
+      signs |= change(*row, kLiveBlocks, -block) | change(*row, kActiveBlocks, -block);
+      sign |= (*row)[kRequestedBytes] -= asked;
+    }
+    return (signs[0] | signs[1] | sign) < 0;
   }
   bool split_holes_changed(bool small, std::int64_t holes, std::int64_t bytes);
 
   // Live to pending.
   void freed(std::size_t size) {
-    for (const Group group : {kAll, group_of(size)}) {
-      headroom_[group][kLiveBlocks] += 1;
-      headroom_[group][kLiveBytes] += static_cast<std::int64_t>(size);
-    }
+    for (const Group group : {kAll, group_of(size)}) change(headroom_[group], kLiveBlocks, one_block(size));
   }
 
   // Pending to idle.
   void released(std::size_t size, std::size_t requested) {
     for (const Group group : {kAll, group_of(size)}) {
-      headroom_[group][kActiveBlocks] += 1;
-      headroom_[group][kActiveBytes] += static_cast<std::int64_t>(size);
+      change(headroom_[group], kActiveBlocks, one_block(size));
       headroom_[group][kRequestedBytes] += static_cast<std::int64_t>(requested);
     }
   }
@@ -78,10 +80,16 @@ class Tally {
 
   static Group group_of(std::size_t size) { return size <= kSmallLimit ? kSmall : kLarge; }
 
-  // Negative if any lane now is.
-  static std::int64_t draw(Row& row, std::int64_t bytes, std::int64_t requested) {
-    return (row[kLiveBlocks] -= 1) | (row[kLiveBytes] -= bytes) | (row[kActiveBlocks] -= 1) |
-           (row[kActiveBytes] -= bytes) | (row[kRequestedBytes] -= requested);
+  // A count of blocks and their bytes lie side by side, and change in one instruction.
+  using Pair [[gnu::vector_size(16)]] = std::int64_t;
+
+  static Pair one_block(std::size_t size) { return Pair{1, static_cast<std::int64_t>(size)}; }
+  static Pair change(Row& row, Lane blocks, Pair by) {
+    Pair pair;
+    std::memcpy(&pair, &row[blocks], sizeof pair);
+    pair += by;
+    std::memcpy(&row[blocks], &pair, sizeof pair);
+    return pair;
   }
 
   std::int64_t current(unsigned group, unsigned lane) const {
@@ -91,7 +99,7 @@ class Tally {
   void set_headroom(unsigned group, unsigned lane, std::int64_t headroom);
   static void settle_lane(std::span<Tally* const> tallies, Tally& debtor, unsigned group, unsigned lane);
 
-  Table headroom_{};
+  alignas(64) Table headroom_{};
   Table added_{};  // kAll and the active lanes follow from the others
   Table quota_{};
   Table carried_{};  // the current values when the totals were last reset
