@@ -15,7 +15,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ${PROJECT_IS_TOP_LEVEL})
 
 if(DARN_SANITIZE)
   add_compile_options(-fsanitize=${DARN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
@@ -30,20 +30,28 @@ target_compile_options(darn_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversi
 
 find_package(Threads REQUIRED)
 include(cmake/CudaHeader.cmake)
+include(cmake/HipHeader.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 set(api_sources ${core_sources})
 list(FILTER api_sources INCLUDE REGEX "/src/api/c_[a-z_]+\\.cpp$")
 list(REMOVE_ITEM core_sources ${api_sources})
+if(NOT darn_has_hip)
+  list(FILTER core_sources EXCLUDE REGEX "/src/driver/hip/")
+endif()
 
 add_library(darn_core STATIC ${core_sources})
 target_include_directories(darn_core PUBLIC include src)
 target_include_directories(darn_core SYSTEM PRIVATE ${DARN_CUDA_INCLUDE_DIR})
 target_link_libraries(darn_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE darn_warnings)
+if(darn_has_hip)
+  target_link_libraries(darn_core PRIVATE darn_hip_header)
+endif()
 
 # The one heap of a process lives here, so the library is never unloaded.
 add_library(darn SHARED ${api_sources})
 add_library(darn::darn ALIAS darn)
+set_target_properties(darn PROPERTIES SOVERSION 1)
 target_include_directories(darn PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_definitions(darn PRIVATE DARN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(darn PRIVATE darn_core darn_warnings)
@@ -51,6 +59,8 @@ target_link_options(darn PRIVATE LINKER:-z,nodelete LINKER:--version-script=${PR
 
 if(DARN_PYTHON)
   add_subdirectory(python)
+else()
+  include(cmake/Install.cmake)
 endif()
 
 if(DARN_TESTS)

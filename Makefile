@@ -2,7 +2,7 @@
 VENV_PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: setup demo test test-cpp test-python sanitize lint format clean
+.PHONY: setup demo test test-cpp test-python packages sanitize lint format clean
 
 setup:
 	@tools/setup.sh
@@ -17,6 +17,10 @@ test-cpp: setup
 
 test-python: setup
 	$(VENV_PYTHON) -m pytest
+
+packages: setup
+	$(VENV_PYTHON) -m pip install --quiet build
+	$(VENV_PYTHON) -m pytest tests/packaging
 
 sanitize: setup
 	@tools/test_cpp.sh build/asan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=address,undefined

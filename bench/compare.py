@@ -1,6 +1,6 @@
 """Measures darn beside PyTorch's two modes on the GPU, and prints Markdown tables.
 
-python bench/compare.py traces|jobs|cases|interface|pinned [NAME ...] [--repeat N]
+python bench/compare.py traces|jobs|cases|interface|pinned|mixed [NAME ...] [--repeat N]
 """
 
 import argparse
@@ -115,8 +115,14 @@ def pinned(options: argparse.Namespace) -> None:
     side_by_side("pinned", command, options.repeat, allocators)
 
 
+def mixed(options: argparse.Namespace) -> None:
+    allocators = ("pytorch", "darn")
+    header("Program", "Figure", "each its own", "darn")
+    side_by_side("mixed", [str(BENCH.parent / "examples/mixed.py")], options.repeat, allocators)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (traces, jobs, cases, interface, pinned)}
+    parts = {part.__name__: part for part in (traces, jobs, cases, interface, pinned, mixed)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -5,7 +5,7 @@ endif()
 
 # The core on the fake driver and on the host backend.
 file(GLOB core_tests CONFIGURE_DEPENDS */*.cpp)
-list(FILTER core_tests EXCLUDE REGEX "/tests/(api|gpu)/[^/]+$")
+list(FILTER core_tests EXCLUDE REGEX "/tests/(api|conformance|gpu)/[^/]+$")
 add_executable(core_test ${core_tests})
 target_include_directories(core_test PRIVATE .)
 target_link_libraries(core_test PRIVATE darn_core darn_warnings GTest::gmock_main)
@@ -17,3 +17,5 @@ file(GLOB api_tests CONFIGURE_DEPENDS api/*.cpp api/*.c)
 add_executable(api_test ${api_tests})
 target_link_libraries(api_test PRIVATE darn darn_warnings GTest::gmock_main)
 add_test(NAME api COMMAND api_test --gtest_brief=1)
+
+add_subdirectory(conformance)

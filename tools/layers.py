@@ -21,7 +21,11 @@ LAYERS = [
 ]
 BACKENDS = re.compile(r"driver/\w+/")
 VENDORS = [
-    (re.compile(r"(cuda|nvml|cupti)\w*\.h"), ("src/driver/cuda/", "adapters/torch/")),
+    (
+        re.compile(r"(cuda|nvml|cupti)\w*\.h"),
+        ("src/driver/cuda/", "adapters/torch/", "include/darn/thrust.hpp"),
+    ),
+    (re.compile(r"hip/.*"), ("src/driver/hip/",)),
     (re.compile(r"(c10|ATen|torch)/.*"), ("adapters/torch/",)),
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)

@@ -26,7 +26,7 @@ def python_tool(*arguments: str) -> Command:
 
 
 def sources(*suffixes: str) -> list[str]:
-    folders = ("adapters", "bench", "include", "python", "src", "tests")
+    folders = ("adapters", "bench", "examples", "include", "python", "src", "tests")
     paths = (path for folder in folders for path in sorted((ROOT / folder).rglob("*")))
     return [str(path.relative_to(ROOT)) for path in paths if path.suffix in suffixes]
 
@@ -47,7 +47,18 @@ def tidy_commands() -> list[Command]:
         if file.startswith("python/"):
             return [*tidy, file, "--", "-std=c++20", *binding]
         if file.startswith("tests/") and file.endswith(".cpp"):  # clang cannot read their precompiled header
-            return [*tidy, file, "--", "-std=c++20", "-Iinclude", "-Isrc", "-Itests"]
+            return [
+                *tidy,
+                file,
+                "--",
+                "-std=c++20",
+                "-Iinclude",
+                "-Isrc",
+                "-Itests",
+                "-D__HIP_PLATFORM_AMD__",
+            ]
+        if file.startswith("examples/"):
+            return [*tidy, file, "--", "-Iinclude"]
         return [*tidy, "-p", "build/test", file]
 
     return [command(file) for file in sources(".cpp", ".c")]
@@ -61,7 +72,7 @@ def passes(command: Command) -> bool:
 
 
 def main() -> None:
-    formatted = sources(".cpp", ".hpp", ".c", ".h")
+    formatted = sources(".cpp", ".hpp", ".c", ".h", ".cu")
     if sys.argv[1:] == ["--fix"]:
         commands = [[clang_tool("clang-format"), "-i", *formatted], python_tool("ruff", "format")]
     else:

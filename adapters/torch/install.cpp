@@ -8,7 +8,7 @@ namespace {
 
 // PyTorch asserts that a `backend:` in its settings equals the allocator's name, so darn answers to that.
 std::string choose_name() {
-  for (const char* variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
+  for (const char* variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
     if (c10::utils::get_env(variable).value_or("").find("backend") != std::string::npos)
       return caching::get()->name();
   }
@@ -26,6 +26,7 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
   try {
     if (caching::get()->initialized())
       return "PyTorch's CUDA allocator is already in use, and cannot be replaced";
+    if (kIsRocm && darn::settings().at("backend") == "auto") darn_configure("backend:hip");
     static auto* const allocator = new Allocator(choose_name());
     caching::allocator.store(allocator);
     c10::SetAllocator(c10::kCUDA, allocator);  // torch.accelerator reads this second slot
@@ -43,7 +44,8 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
 // Makes a pool that has not allocated yet use plain segments. Returns null, or why it failed.
 extern "C" [[gnu::visibility("default")]] const char* darn_torch_make_plain(int device, uint64_t high,
                                                                             uint64_t low) noexcept {
-  return darn_set_pool_flag(device, {high, low}, DARN_POOL_PLAIN, 1) == DARN_OK ? nullptr : darn_last_error();
+  return darn_set_strategy(device, {high, low}, DARN_STRATEGY_SEGMENTS) == DARN_OK ? nullptr
+                                                                                   : darn_last_error();
 }
 
 extern "C" [[gnu::visibility("default")]] void darn_torch_pin_cpu_tensors(int on) noexcept {

@@ -43,6 +43,13 @@ using PoolAllocator = caching::CUDAAllocator*;  // these releases leave its life
 using Annotation = caching::AnnotationEntry;
 #endif
 
+// On ROCm, PyTorch still calls the device type CUDA; only the driver differs.
+#ifdef USE_ROCM
+inline constexpr bool kIsRocm = true;
+#else
+inline constexpr bool kIsRocm = false;
+#endif
+
 inline double configured_memory_fraction() {
 #if DARN_TORCH >= 210
   return Config::per_process_memory_fraction();

@@ -23,7 +23,7 @@ DARN_API const char* darn_version(void) DARN_NOEXCEPT;
 DARN_API const char* darn_last_error(void) DARN_NOEXCEPT;
 
 /* Applies settings such as "strategy:segments,limit:80%" on top of those in DARN_CONFIG. It does not touch
- * the driver, and must come before any call below. */
+ * the driver. Once a call that needs the driver has been made, only `limit` can still change. */
 DARN_API darn_status darn_configure(const char* settings) DARN_NOEXCEPT;
 
 /* Calls `visit` with each setting in force, as darn_configure() would read it. It does not touch the driver.
@@ -45,6 +45,9 @@ DARN_API darn_status darn_allocate_at(int device, size_t size, darn_stream strea
 /* Frees a block in the order of the stream that it was allocated on. Work already queued there may still use
  * it. Null is harmless. */
 DARN_API darn_status darn_free(void* block) DARN_NOEXCEPT;
+
+/* Frees a block in the order of `stream` too: darn_record_stream(), then darn_free(). */
+DARN_API darn_status darn_free_on(void* block, int device, darn_stream stream) DARN_NOEXCEPT;
 
 /* Notes that `stream`, of `device`, uses the block. Once freed, the block is reused only after all work
  * queued on that stream up to the free has finished. */
@@ -84,6 +87,23 @@ DARN_API darn_status darn_get_device_info(int device, darn_device_info* info) DA
 /* Lets kernels on `device` use all of darn's memory on `peer`, present and future. */
 DARN_API darn_status darn_enable_peer_access(int device, int peer) DARN_NOEXCEPT;
 
+/* The same in both directions, for every pair of `devices` that the hardware connects. */
+DARN_API darn_status darn_enable_peer_group(const int* devices, size_t count) DARN_NOEXCEPT;
+
+/* Copy between any two places, on the host or on any device, in the order of `stream`, which belongs to
+ * `device`. The first waits for the stream. The second does not, and records the use of darn's pinned blocks;
+ * blocks on a device need darn_record_stream() as for any other work. */
+DARN_API darn_status darn_copy(void* to, const void* from, size_t size, int device,
+                               darn_stream stream) DARN_NOEXCEPT;
+DARN_API darn_status darn_copy_async(void* to, const void* from, size_t size, int device,
+                                     darn_stream stream) DARN_NOEXCEPT;
+
+/* Between these two, no other thread's call takes memory from the driver or gives it back, on any device; one
+ * that might do so waits. Such calls can deadlock with collectives that are only partly launched. Holds nest,
+ * and the thread that holds may go on allocating. */
+DARN_API darn_status darn_hold_driver(void) DARN_NOEXCEPT;
+DARN_API darn_status darn_resume_driver(void) DARN_NOEXCEPT;
+
 /* None of these three touches a device that darn has not used; its statistics are all zero. */
 DARN_API darn_status darn_get_stats(int device, darn_stats* stats) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_peaks(int device) DARN_NOEXCEPT;
@@ -119,6 +139,10 @@ DARN_API darn_status darn_reset_pinned_totals(void) DARN_NOEXCEPT;
 
 /* ---- Pools ---- */
 
+/* As darn_retain_pool(), for a new pool whose id darn chooses. Such ids have a `high` of UINT64_MAX. */
+DARN_API darn_status darn_create_pool(int device, const darn_backing* backing,
+                                      darn_pool_id* pool) DARN_NOEXCEPT;
+
 /* Adds one to a pool's use count, creating the pool if it is new. `backing` may be null, and matters only to
  * a new pool; its `destroy` is called in any case. */
 DARN_API darn_status darn_retain_pool(int device, darn_pool_id pool,
@@ -126,6 +150,10 @@ DARN_API darn_status darn_retain_pool(int device, darn_pool_id pool,
 
 /* Takes one off. At zero the pool's blocks stay valid, and its idle memory goes at the next trim. */
 DARN_API darn_status darn_release_pool(int device, darn_pool_id pool) DARN_NOEXCEPT;
+
+/* Chooses a pool's strategy before its first allocation. That of the default pool, {0, 0}, is the device's,
+ * which other pools follow unless they have their own. A pool with a backing cannot stitch. */
+DARN_API darn_status darn_set_strategy(int device, darn_pool_id pool, darn_strategy strategy) DARN_NOEXCEPT;
 
 DARN_API darn_status darn_set_pool_flag(int device, darn_pool_id pool, darn_pool_flag flag,
                                         int on) DARN_NOEXCEPT;

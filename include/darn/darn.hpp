@@ -1,10 +1,12 @@
 // darn's C++ interface: the functions of darn.h, which documents them, with exceptions for errors. It is
-// header-only, so the library's binary interface stays plain C.
+// header-only, so the library's binary interface stays plain C. It needs C++17.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -55,6 +57,32 @@ Struct query(Query function, Arguments... arguments) {
   return result;
 }
 
+// The rest serves the adapters for standard interfaces, whose callers catch std::bad_alloc.
+class BadAlloc : public std::bad_alloc {
+ public:
+  const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_{darn_last_error()};
+};
+
+inline void check_allocation(darn_status status) {
+  if (status == DARN_OUT_OF_MEMORY) throw BadAlloc();
+  check(status);
+}
+
+inline constexpr std::size_t kAlignment = 512;
+
+// The block that has room for `size` bytes from its next_multiple().
+inline std::size_t padded(std::size_t size, std::size_t alignment) {
+  if (alignment <= kAlignment || size == 0) return size;
+  return size > SIZE_MAX - alignment ? SIZE_MAX : size + alignment;
+}
+
+inline char* next_multiple(void* block, std::size_t alignment) {
+  return static_cast<char*>(block) + (alignment - reinterpret_cast<std::uintptr_t>(block) % alignment);
+}
+
 }  // namespace detail
 
 inline std::string_view version() noexcept { return darn_version(); }
@@ -73,6 +101,10 @@ inline int device_count() {
   int count = 0;
   detail::check(darn_device_count(&count));
   return count;
+}
+
+inline void enable_peer_group(const std::vector<int>& devices) {
+  detail::check(darn_enable_peer_group(devices.data(), devices.size()));
 }
 
 inline void free(void* block) { detail::check(darn_free(block)); }
@@ -164,6 +196,13 @@ class Device {
   }
 
   // Here and below, `stream` belongs to this device.
+  void free_on(void* block, Stream stream) const { detail::check(darn_free_on(block, ordinal_, stream)); }
+  void copy(void* to, const void* from, std::size_t size, Stream stream = nullptr) const {
+    detail::check(darn_copy(to, from, size, ordinal_, stream));
+  }
+  void copy_async(void* to, const void* from, std::size_t size, Stream stream) const {
+    detail::check(darn_copy_async(to, from, size, ordinal_, stream));
+  }
   void record_stream(void* block, Stream stream) const {
     detail::check(darn_record_stream(block, ordinal_, stream));
   }
@@ -188,6 +227,21 @@ class Device {
 
   void enable_peer_access(int peer) const { detail::check(darn_enable_peer_access(ordinal_, peer)); }
 
+  void set_strategy(darn_strategy strategy, PoolId pool = {}) const {
+    detail::check(darn_set_strategy(ordinal_, pool, strategy));
+  }
+
+  [[nodiscard]] PoolId create_pool() const {
+    PoolId pool{};
+    detail::check(darn_create_pool(ordinal_, nullptr, &pool));
+    return pool;
+  }
+  [[nodiscard]] PoolId create_pool(darn_backing backing) const {
+    PoolId pool{};
+    backing.struct_size = sizeof backing;
+    detail::check(darn_create_pool(ordinal_, &backing, &pool));
+    return pool;
+  }
   void retain_pool(PoolId pool) const { detail::check(darn_retain_pool(ordinal_, pool, nullptr)); }
   void retain_pool(PoolId pool, darn_backing backing) const {
     backing.struct_size = sizeof backing;

@@ -20,8 +20,13 @@ typedef enum darn_status {
   DARN_DRIVER_ERROR = 6
 } darn_status;
 
-/* A cudaStream_t or CUstream. Null is the legacy default stream. */
+/* A cudaStream_t, CUstream or hipStream_t. Null is the legacy default stream. */
 typedef void* darn_stream;
+
+/* For callers that name no stream. A block allocated on it may be used on every stream at once, as with
+ * cudaMalloc. Once freed, a block allocated or recorded on it is reused only after all work that was queued
+ * on the device has finished. */
+#define DARN_ANY_STREAM ((darn_stream)(intptr_t)-2) /* NOLINT(performance-no-int-to-ptr) */
 
 /* Where a function says so, the device of the calling thread's context. */
 #define DARN_CURRENT_DEVICE (-1)
@@ -37,8 +42,10 @@ typedef enum darn_vouch {
 } darn_vouch;
 
 typedef enum darn_strategy {
-  DARN_STRATEGY_STITCH = 0,  /* one heap of pages, stitched where no hole fits */
-  DARN_STRATEGY_SEGMENTS = 1 /* cached plain segments */
+  DARN_STRATEGY_STITCH = 0,   /* one heap of pages, stitched where no hole fits */
+  DARN_STRATEGY_SEGMENTS = 1, /* cached segments from cudaMalloc, which cudaIpcGetMemHandle accepts */
+  DARN_STRATEGY_BINS = 2,     /* one such segment for each block, cached by geometric bins of sizes */
+  DARN_STRATEGY_NONE = 3      /* straight to the driver, with the exact size */
 } darn_strategy;
 
 /* Names a pool on a device. The caller chooses it; {0, 0} is the default pool. */
@@ -99,13 +106,14 @@ typedef struct darn_stats {
 
 typedef struct darn_device_info {
   size_t struct_size;
-  const char* backend; /* "cuda" or "host" */
+  const char* backend; /* "cuda", "hip" or "host" */
   darn_strategy strategy;
   const char* strategy_reason; /* why that strategy is in force; valid for the life of the process */
   size_t total_bytes;
   size_t free_bytes; /* what the driver can still give */
   size_t limit_bytes;
   size_t largest_free_block; /* the largest request that idle memory could serve, stitching included */
+  const char* name;          /* of the model; valid for the life of the process */
 } darn_device_info;
 
 typedef struct darn_block_info {
@@ -137,17 +145,16 @@ typedef struct darn_backing {
 typedef enum darn_pool_flag {
   /* The default pool may borrow this pool's idle memory rather than run out. */
   DARN_POOL_LENDS = 1,
-  /* These two can be set only before the pool's first allocation. */
-  DARN_POOL_PLAIN = 2,   /* segments from cudaMalloc, which cudaIpcGetMemHandle accepts */
-  DARN_POOL_NO_SPLIT = 4 /* plain segments, one block in each */
+  /* Plain segments, one block in each. It can be set only before the pool's first allocation. */
+  DARN_POOL_NO_SPLIT = 2
 } darn_pool_flag;
 
 /* Sends some requests to a pool. */
 typedef struct darn_route {
   size_t struct_size;
   void* user;
-  /* Asked for each request, on its thread, with no lock held. If null, the route takes every request of the
-   * thread that began it. */
+  /* Asked for each request, on its thread, with no lock held; those on DARN_ANY_STREAM pass by. If null, the
+   * route takes every request of the thread that began it. */
   int (*accepts)(void* user, darn_stream stream);
   void (*destroy)(void* user); /* optional; called once, even if the route is refused */
   /* Nonzero if the route serves a capture that is about to begin on `capture_stream`. That announces the

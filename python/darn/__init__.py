@@ -1,9 +1,20 @@
-"""darn, a GPU memory allocator. Use `darn run train.py`, or call `darn.torch.install()`.
+"""darn, a GPU memory allocator. Use `darn run train.py`, or `install()` of darn.torch, darn.cupy or darn.numba.
 
 Importing this package loads no framework and touches no GPU.
 """
 
-from . import torch
-from ._errors import DarnError
+from . import cupy, numba, torch
+from ._errors import DarnError, OutOfMemoryError
+from ._memory import configure, pinned_stats, stats, trim
 
-__all__ = ["DarnError", "torch"]
+__all__ = [
+    "DarnError",
+    "OutOfMemoryError",
+    "configure",
+    "cupy",
+    "numba",
+    "pinned_stats",
+    "stats",
+    "torch",
+    "trim",
+]

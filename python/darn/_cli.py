@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from . import _launch, _native, _traces
+from . import _info, _launch, _replay, _traces
 from ._errors import DarnError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -18,12 +18,13 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 class Backend(str, enum.Enum):
     auto = "auto"
     cuda = "cuda"
+    hip = "hip"
     host = "host"
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"darn {_native.version}")
+        print(f"darn {_replay.version}")
         raise typer.Exit
 
 
@@ -45,8 +46,14 @@ def run(
         typer.Argument(help="A script, -m MODULE, or a command such as torchrun; then its arguments."),
     ],
 ) -> None:
-    """Run a program, and the Python processes that it starts, with darn as PyTorch's allocator."""
+    """Run a program, and the Python processes that it starts, on darn: PyTorch, CuPy and Numba alike."""
     _launch.launch(program)
+
+
+@app.command()
+def info() -> None:
+    """Show the devices, the strategy that each gets and why, and the settings in force."""
+    print(_info.report())
 
 
 @app.command()
@@ -67,13 +74,13 @@ def replay(
     trace = _traces.read_trace(file)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the loop is in C++, where Python's handler cannot run
     try:
-        result = _native.replay(trace, backend.value, limit, repeat)
+        result = _replay.replay(trace, backend.value, limit, repeat)
     except (ValueError, RuntimeError) as error:
         raise DarnError(str(error)) from None
     print(_as_json(result) if as_json else _as_text(result))
 
 
-def _as_json(result: _native.Replayed) -> str:
+def _as_json(result: _replay.Replayed) -> str:
     return json.dumps(
         {
             "backend": result.backend,
@@ -89,7 +96,7 @@ def _as_json(result: _native.Replayed) -> str:
     )
 
 
-def _as_text(result: _native.Replayed) -> str:
+def _as_text(result: _replay.Replayed) -> str:
     live, reserved = result.peak_live_bytes, result.peak_reserved_bytes
     ratio = f" ({reserved / live:.3f} times live)" if live else ""
     lines = [

@@ -7,7 +7,7 @@ from pathlib import Path
 from ._errors import DarnError
 
 PACKAGE = Path(__file__).resolve().parent
-LIBRARY = PACKAGE / "lib" / "libdarn.so"
+LIBRARY = PACKAGE / "lib" / "libdarn.so.1"
 
 
 @functools.cache

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _build, _library
+from . import _build, _hipify, _library
 from ._errors import DarnError
 
 OLDEST, NEWEST = (2, 9), (2, 16)
+OLDEST_ON_ROCM = (2, 11)  # earlier ones give the allocator's classes other names there
 _ADAPTER = _library.PACKAGE / "adapters" / "torch"
 _INCLUDE = _library.PACKAGE / "include"
 
@@ -25,6 +26,7 @@ class Torch:
     git_version: str
     cuda: str | None
     cxx11_abi: bool = True
+    hip: str | None = None
 
     @classmethod
     def imported(cls) -> "Torch":
@@ -32,7 +34,14 @@ class Torch:
 
         root = Path(torch.__file__).parent
         abi = bool(torch._C._GLIBCXX_USE_CXX11_ABI)
-        return cls(root, str(torch.__version__), torch.version.git_version, torch.version.cuda, abi)
+        return cls(
+            root,
+            str(torch.__version__),
+            torch.version.git_version,
+            torch.version.cuda,
+            abi,
+            torch.version.hip,
+        )
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -54,12 +63,11 @@ def load(path: Path) -> ctypes.CDLL:
 
 
 def build_adapter(torch: Torch) -> Path:
-    if torch.cuda is None:
-        raise DarnError(
-            f"torch {torch.version} was built without CUDA, so it has no CUDA allocator to replace"
-        )
-    if not OLDEST <= torch.release <= NEWEST:
-        known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+    if torch.cuda is None and torch.hip is None:
+        raise DarnError(f"torch {torch.version} was built for no GPU, so it has no allocator to replace")
+    oldest = OLDEST_ON_ROCM if torch.hip else OLDEST
+    if not oldest <= torch.release <= NEWEST:
+        known = "{}.{} to {}.{}".format(*oldest, *NEWEST)
         raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
     sources, headers = sorted(_ADAPTER.glob("*.cpp")), list(_ADAPTER.glob("*.hpp"))
     return build(torch, "adapter", sources, headers)
@@ -72,7 +80,7 @@ def build(
     facts = [
         torch.version,
         torch.git_version,
-        str(torch.cuda),
+        str(torch.cuda or torch.hip),
         str(torch.cxx11_abi),
         os.uname().machine,
         *links,
@@ -83,12 +91,15 @@ def build(
         libraries = [
             f"-L{torch.root / 'lib'}",
             "-lc10",
-            "-lc10_cuda",
+            "-lc10_hip" if torch.hip else "-lc10_cuda",
             "-ltorch_cpu",
-            f"-L{_library.LIBRARY.parent}",
-            "-ldarn",
         ]
-        _build.compile_library(output, sources, compile_flags(torch), [*libraries, *links])
+        files = (
+            _hipify.translate([*sources, *headers], output.parent)[: len(sources)] if torch.hip else sources
+        )
+        _build.compile_library(
+            output, files, compile_flags(torch), [*libraries, str(_library.LIBRARY), *links]
+        )
 
     notice = f"compiling the {name} for torch {torch.version}; this happens once and takes under a minute"
     return _build.cached(f"{name}-torch{torch.version}-{key}.so", notice, compile_to)
@@ -96,26 +107,42 @@ def build(
 
 def compile_flags(torch: Torch) -> list[str]:
     include = torch.root / "include"
-    if not (include / "c10/cuda/CUDACachingAllocator.h").exists():
+    if not (
+        include / ("c10/hip/HIPCachingAllocator.h" if torch.hip else "c10/cuda/CUDACachingAllocator.h")
+    ).exists():
         raise DarnError(
             f"torch's C++ headers are missing from {include}; "
             f"restore them with `pip install --force-reinstall torch=={torch.version.partition('+')[0]}`"
         )
     flags = [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}", f"-I{_INCLUDE}"]
     flags.append("-DDARN_TORCH={}{:02}".format(*torch.release))
-    for folder in (include, *_cuda_includes(torch)):
+    flags += ["-DUSE_ROCM=1", "-D__HIP_PLATFORM_AMD__=1"] if torch.hip else []
+    for folder in (include, *(_hip_includes(torch) if torch.hip else _cuda_includes(torch))):
         if folder != Path("/usr/include"):  # naming it breaks the compiler's own search order
             flags += ["-isystem", str(folder)]
     return flags
 
 
+def _include_folders(torch: Torch, wheels: Sequence[str], toolkits: Sequence[str | None]) -> list[Path]:
+    sites = [torch.root.parent, *(Path(entry) for entry in sys.path if entry)]
+    roots = [site / wheel for wheel in wheels for site in sites] + [Path(root) for root in toolkits if root]
+    return [root / "include" for root in roots]
+
+
+def _hip_includes(torch: Torch) -> list[Path]:
+    toolkits = [os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr"]
+    for folder in _include_folders(torch, ["_rocm_sdk_core", "triton/backends/amd"], toolkits):
+        if (folder / "hip/hip_runtime_api.h").exists():
+            return [folder]
+    raise DarnError(f"HIP's headers are missing; set ROCM_PATH to an installation of ROCm {torch.hip}")
+
+
 def _cuda_includes(torch: Torch) -> list[Path]:
     """The wheels that torch depends on have CUDA's headers but for crt/, which triton's wheel brings."""
     major = str(torch.cuda).partition(".")[0]
-    sites = [torch.root.parent, *(Path(entry) for entry in sys.path if entry)]
     wheels = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"]
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda", "/usr"]
-    roots = [site / wheel for wheel in wheels for site in sites] + [Path(root) for root in toolkits if root]
+    folders = _include_folders(torch, wheels, toolkits)
 
     runtime, compiler = (
         ("nvidia-cuda-runtime-cu12", "nvidia-cuda-nvcc-cu12")
@@ -124,7 +151,7 @@ def _cuda_includes(torch: Torch) -> list[Path]:
     )
     found = []
     for header, package in (("cuda_runtime_api.h", runtime), ("crt/host_defines.h", compiler)):
-        folder = next((root / "include" for root in roots if (root / "include" / header).exists()), None)
+        folder = next((folder for folder in folders if (folder / header).exists()), None)
         if folder is None:
             raise DarnError(
                 f"the CUDA header {header} is missing; "

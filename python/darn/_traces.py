@@ -6,18 +6,18 @@ import lzma
 import zlib
 from pathlib import Path
 
-from . import _native
+from . import _replay
 from ._errors import DarnError
 
 
-def read_trace(path: Path) -> _native.Trace:
+def read_trace(path: Path) -> _replay.Trace:
     """Goes by the file's first bytes, not by its name."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise DarnError(f"{path}: {error.strerror}") from None
     try:
-        return _native.parse_trace(_to_utf8(_unpack(data)))
+        return _replay.parse_trace(_to_utf8(_unpack(data)))
     except (lzma.LZMAError, zlib.error, EOFError, OSError) as error:
         raise DarnError(f"{path}: the compressed file is damaged or cut short ({error})") from None
     except ValueError as error:

@@ -4,7 +4,7 @@ import ctypes
 import threading
 from typing import TYPE_CHECKING
 
-from ._errors import DarnError
+from ._errors import DarnError, require
 
 if TYPE_CHECKING:
     from torch.cuda import MemPool
@@ -30,12 +30,7 @@ def install() -> None:
         DarnError: if CUDA is already in use, torch has no CUDA, or the adapter cannot be built.
     """
     global _adapter
-    try:
-        import torch
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        raise DarnError("PyTorch is not installed; run `pip install torch`") from None
+    torch = require("torch", "PyTorch", "torch")
     from . import _library, _torch_build
 
     with _lock:

@@ -9,9 +9,30 @@ namespace darn::core {
 
 Allocator::Allocator(std::unique_ptr<Driver> driver, const Settings& settings)
     : driver_(std::move(driver)),
+      log_(settings.log_events, settings.log_growth ? std::optional(settings.log_growth_step) : std::nullopt),
       settings_(settings),
       devices_(static_cast<std::size_t>(driver_->device_count())),
-      pinned_(settings) {}
+      pinned_(settings, gate_) {
+  if (log_.is_on()) add_callbacks(log_.callbacks());
+}
+
+Status Allocator::reconfigure(const Settings& settings) {
+  const std::lock_guard lock(open_mutex_);
+  const auto before = print_settings(settings_);
+  const auto after = print_settings(settings);
+  if (before == after) return {};
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    if (after[i] == before[i] || after[i].first == "limit") continue;
+    return {DARN_INVALID_STATE,
+            concat("the setting '", after[i].first,
+                   "' cannot change once darn is in use; configure it before the first call")};
+  }
+  settings_.limit = settings.limit;
+  for (const Slot& slot : devices_) {
+    if (slot.owner != nullptr) slot.owner->set_limit(settings.limit);
+  }
+  return {};
+}
 
 Result<DeviceAllocator*> Allocator::device_if_open(int ordinal) {
   if (is_valid(ordinal)) return opened(ordinal);
@@ -25,7 +46,8 @@ Result<DeviceAllocator*> Allocator::device(int ordinal) {
   const std::lock_guard lock(open_mutex_);
   Slot& slot = devices_[static_cast<std::size_t>(ordinal)];
   if (slot.owner == nullptr) {
-    DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_));
+    DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_, gate_));
+    if (settings_.peer_groups) DARN_TRY(join_group_of_eight(ordinal, *created));
     slot.owner = std::move(created);
     slot.owner->set_hooks(hooks_.back(), false);
     pinned_.add_device(slot.owner->timeline());
@@ -63,6 +85,13 @@ Status Allocator::record_stream(Address address, int ordinal, StreamHandle strea
   if (ask_devices(address, [&](DeviceAllocator& device) { return device.record_use(address, use); }))
     return {};
   return bad_pointer("record a stream on", address);
+}
+
+// A stream that the driver no longer knows, as while it shuts down, is stood in for by the whole device.
+Status Allocator::free_on(Address address, int ordinal, StreamHandle stream) {
+  Status recorded = record_stream(address, ordinal, stream);
+  if (recorded.code() == DARN_DRIVER_ERROR) recorded = record_stream(address, ordinal, StreamHandle::kAny);
+  return recorded.ok() || recorded.code() == DARN_INVALID_POINTER ? free(address) : std::move(recorded);
 }
 
 Result<darn_block_info> Allocator::find_block(Address address) {

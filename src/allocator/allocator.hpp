@@ -11,6 +11,7 @@
 #include "allocator/pinned_allocator.hpp"
 #include "allocator/settings.hpp"
 #include "driver/driver.hpp"
+#include "observe/log.hpp"
 
 namespace darn::core {
 
@@ -20,6 +21,11 @@ class Allocator {
   Allocator(std::unique_ptr<Driver> driver, const Settings& settings);
 
   const Driver& driver() const { return *driver_; }
+
+  Gate& gate() { return gate_; }
+
+  // Only the limit may differ from the settings in force.
+  Status reconfigure(const Settings& settings);
 
   Result<DeviceAllocator*> device(int ordinal);
 
@@ -40,13 +46,18 @@ class Allocator {
   }
 
   bool try_free(Address address) {
+    return try_free(address, [](const Arena& /*any*/) { return true; });
+  }
+
+  template <typename Accept>
+  bool try_free(Address address, Accept accept) {
     Arena* arena = owners_.find(address);
     if (arena == nullptr) return false;
     std::unique_lock lock(arena->lock);
     Block** slot = arena->blocks.slot(address);
-    if (*slot == nullptr || (*slot)->annotated || !arena->open_to_frees) return false;
+    if (*slot == nullptr || (*slot)->annotated || !arena->open_to_frees || !accept(*arena)) return false;
     arena->tally.freed((*slot)->size);
-    const bool overdrawn = arena->release(slot);
+    const bool overdrawn = arena->release(slot, arena->timeline.now());
     lock.unlock();
     if (overdrawn) opened(arena->device)->settle();
     return true;
@@ -57,9 +68,14 @@ class Allocator {
 
   // `stream` belongs to device `ordinal`, which need not be the block's.
   Status record_stream(Address address, int ordinal, StreamHandle stream);
+  Status free_on(Address address, int ordinal, StreamHandle stream);
   Result<darn_block_info> find_block(Address address);
   Result<darn_shared_block> export_block(Address address);
   Status add_note(int ordinal, Address block);
+
+  // peers.cpp
+  Status enable_peer_group(std::span<const int> ordinals);
+  Status copy(Address to, Address from, std::size_t size, int ordinal, StreamHandle stream, bool wait);
 
   // pinning.cpp. `ordinal` is a device to pin through, or DARN_CURRENT_DEVICE.
   PinnedAllocator& pinned() { return pinned_; }
@@ -89,16 +105,19 @@ class Allocator {
   bool ask_devices(Address address, Ask ask);
   template <typename Edit>
   void change_hooks(bool clear_history, Edit edit);
+  Status join_group_of_eight(int ordinal, DeviceAllocator& joining);
   Result<int> choose_pinning_device(int wished);
   static std::string describe_idle(Address address);
   static std::string describe_interior(Address address, Range block);
   Status bad_pointer(const char* action, Address address);
 
   const std::unique_ptr<Driver> driver_;
-  const Settings settings_;
   ArenasByAddress owners_;
-  std::recursive_mutex open_mutex_;  // also guards hooks_; dropping a context may call darn again
-  std::deque<Hooks> hooks_{1};       // the last is in force; a call may still be reading an earlier one
+  Gate gate_;
+  Log log_;
+  std::recursive_mutex open_mutex_;  // also guards the next two; dropping a context may call darn again
+  Settings settings_;
+  std::deque<Hooks> hooks_{1};  // the last is in force; a call may still be reading an earlier one
   std::vector<Slot> devices_;
   PinnedAllocator pinned_;
 };

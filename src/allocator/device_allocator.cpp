@@ -7,12 +7,6 @@
 namespace darn::core {
 namespace {
 
-// Trimming leaves gaps, and a heap fills those only once it has reached the end of its addresses.
-constexpr std::size_t kDefaultAddressesPerByte = 2;
-
-// Each heap reserves addresses for a whole device. Pools beyond this many use plain segments.
-constexpr std::ptrdiff_t kMostHeaps = 256;
-
 constexpr int kHandOverRounds = 3;
 
 const Hooks& no_hooks() {
@@ -24,19 +18,21 @@ const Hooks& no_hooks() {
 
 Result<std::unique_ptr<DeviceAllocator>> DeviceAllocator::open(Driver& driver, int ordinal,
                                                                const Settings& settings,
-                                                               ArenasByAddress& owners) {
+                                                               ArenasByAddress& owners, Gate& gate) {
   DARN_LET(device, driver.open(ordinal));
   DARN_LET(memory, device->memory_info());
-  return std::make_unique<DeviceAllocator>(std::move(device), ordinal, memory.total, settings, owners);
+  return std::make_unique<DeviceAllocator>(std::move(device), ordinal, memory.total, settings, owners, gate);
 }
 
 DeviceAllocator::DeviceAllocator(std::unique_ptr<Device> device, int ordinal, std::size_t total_bytes,
-                                 const Settings& settings, ArenasByAddress& owners)
+                                 const Settings& settings, ArenasByAddress& owners, Gate& gate)
     : device_(std::move(device)),
       ordinal_(ordinal),
       total_bytes_(total_bytes),
       settings_(settings),
+      name_(device_->name()),
       owners_(owners),
+      gate_(gate),
       timeline_(*device_, settings.hand_over),
       exporter_(*device_),
       importer_(timeline_, settings.import_patience),
@@ -52,7 +48,8 @@ DeviceAllocator::~DeviceAllocator() {
   for (const auto& arena : arenas_.all()) {
     std::vector<Address> active;
     arena->blocks.for_each([&](const Block* block) { active.push_back(block->address); });
-    for (const Address address : active) static_cast<void>(arena->release(arena->blocks.slot(address)));
+    for (const Address address : active)
+      static_cast<void>(arena->release(arena->blocks.slot(address), kClean));
   }
   for (const auto& [key, pool] : pools_) {
     for (const auto& [address, segment] : pool.segments()) {
@@ -70,35 +67,10 @@ DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> 
 
 DeviceAllocator::Call::~Call() { device.history_.take_dropped(dropped); }
 
-Result<std::unique_ptr<Heap>> DeviceAllocator::create_heap(const Pool& pool) {
-  if (std::ranges::count_if(pools_, [](const auto& entry) { return entry.second.heap() != nullptr; }) >=
-      kMostHeaps) {
-    return Status(DARN_UNAVAILABLE, "too many pools have heaps");
-  }
-  if (!mapper_) {
-    DARN_LET(flags, Mapper::probe(*device_));
-    mapper_.emplace(*device_, account_, flags);
-  }
-  const std::size_t addresses = total_bytes_ * (is_default(pool.id) ? kDefaultAddressesPerByte : 1);
-  return Heap::create(*mapper_, addresses, settings_.view_limits);
-}
-
-Status DeviceAllocator::open_pool(Pool& pool) {
-  if (pool.is_open()) return {};
-  std::unique_ptr<Heap> heap;
-  std::string reason = "the settings ask for it";
-  if (settings_.strategy == DARN_STRATEGY_STITCH && pool.backing == nullptr && !pool.plain &&
-      !pool.no_split) {
-    Result<std::unique_ptr<Heap>> created = create_heap(pool);
-    if (created.code() == DARN_OUT_OF_MEMORY && !mapper_)
-      return created.take_status();  // full for now; ask again
-    reason =
-        created.ok() ? "the device maps pages" : concat("virtual memory is not usable: ", created.message());
-    heap = std::move(*created);
-  }
-  if (is_default(pool.id)) strategy_reason_ = reason;
-  pool.open(std::move(heap));
-  return {};
+void DeviceAllocator::Call::pass_gate() {
+  if (pass || pass.emplace(device.gate_, std::try_to_lock)) return;
+  const Unlocked unlocked(lock);
+  pass.emplace(device.gate_);
 }
 
 Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHandle handle, Address at) {
@@ -108,7 +80,7 @@ Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHand
     return out_of_memory(call, requested, handle, "the request is larger than the device");
 
   Pool& pool = route(call, handle);
-  if (const Status status = open_pool(pool); !status.ok())
+  if (const Status status = open_pool(call, pool); !status.ok())
     return out_of_memory(call, requested, handle, status.message());
   if (!is_default(pool.id) && (stream.captured || timeline_.capture_announced())) pool.freeze(++serial_);
   Arena& arena = pool.arena_for(stream);
@@ -116,9 +88,9 @@ Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHand
   finish_pending_frees(&arena);
   if (arena.swept) hand_over_.wake(call.lock, arena);
 
-  const std::size_t size = round_up(requested, kAlignment);
   Result<Taken> taken =
-      at == 0 ? find_block(call, arena, size) : find_block_at(call, arena, Range::sized(at, size));
+      at == 0 ? find_block(call, arena, requested)
+              : find_block_at(call, arena, Range::sized(at, pool.strategy().block_size(requested)));
   if (taken.code() == DARN_OUT_OF_MEMORY) return out_of_memory(call, requested, handle, taken.message());
   if (!taken.ok()) return taken.take_status();
   const Address address = taken->block->address;
@@ -133,14 +105,15 @@ void DeviceAllocator::activate(Taken taken, std::size_t requested, const Context
     block->view->enter();
   }
   // While frees are pending, each request comes this way and polls them, so that they are reused in time.
-  const bool watched = hooks().wants_events;
-  const bool quiet = !watched && routes_.empty() && is_default(arena->pool->id) && arena->stream.vouched &&
+  const bool warm = frees_may_stay_warm(*arena);
+  const bool quiet = warm && routes_.empty() && is_default(arena->pool->id) && arena->stream.vouched &&
                      !arena->swept && arena->pending_bytes == 0;
 
   std::unique_lock arena_lock(arena->lock);
   const bool overdrawn = arena->activate(block, requested);
   if (context != nullptr) notes_on(*arena, *block).context = context;
-  arena->open_to_frees = !watched;
+  if (arena->stream.handle == StreamHandle::kAny) notes_on(*arena, *block).uses = {{&timeline_, kAnyStream}};
+  arena->open_to_frees = warm;
   if (quiet && arena->open_to == Arena::kClosed) {
     arena->open_to = arena->stream.handle;
     arenas_by_stream_.note(arena->stream.handle, arena);
@@ -152,22 +125,26 @@ void DeviceAllocator::activate(Taken taken, std::size_t requested, const Context
   record(DARN_ACTION_ALLOCATE, *arena, Range::sized(address, requested), context);
 }
 
-Result<DeviceAllocator::Taken> DeviceAllocator::find_block(Call& call, Arena& arena, std::size_t size) {
-  DARN_TRY(bound_views(call.lock, *arena.pool));
+Result<DeviceAllocator::Taken> DeviceAllocator::find_block(Call& call, Arena& arena, std::size_t requested) {
+  Pool& pool = *arena.pool;
+  if (Block* block = pool.fit(arena, pool.strategy().block_size(requested))) return Taken{&arena, block};
+  call.pass_gate();
+  DARN_TRY(bound_views(call.lock, pool));
   for (int rounds = 0;;) {
-    Result<Placement> placed = place(call, arena, size, Growth::kForbidden);
+    Result<Placement> placed = place(call, arena, requested, Growth::kForbidden);
     if (placed.code() == DARN_OUT_OF_MEMORY) break;  // even a view takes a little memory
     if (!placed.ok()) return placed.take_status();
     if (placed->block != nullptr) return Taken{&arena, placed->block};
-    if (await_pending_frees(call.lock, arena)) continue;
+    if (await_streamless_frees(call.lock, pool, placed->shortfall) || await_pending_frees(call.lock, arena))
+      continue;
     if (++rounds > kHandOverRounds || !hand_over_.collect(call.lock, arena, placed->shortfall)) break;
   }
   for (const darn_callbacks& callbacks : hooks().callbacks) {
     const Unlocked unlocked(call.lock);
     if (callbacks.on_miss != nullptr) callbacks.on_miss(callbacks.user, ordinal_);
   }
-  Result<Taken> taken = grow(call, arena, size);
-  return taken.code() == DARN_OUT_OF_MEMORY ? recover(call, arena, size) : std::move(taken);
+  Result<Taken> taken = grow(call, arena, requested);
+  return taken.code() == DARN_OUT_OF_MEMORY ? recover(call, arena, requested) : std::move(taken);
 }
 
 Result<DeviceAllocator::Taken> DeviceAllocator::find_block_at(Call& call, Arena& arena, Range range) {
@@ -181,18 +158,19 @@ Result<DeviceAllocator::Taken> DeviceAllocator::find_block_at(Call& call, Arena&
                        " are not idle memory that this pool and stream may use"));
 }
 
-Result<Placement> DeviceAllocator::place(Call& call, Arena& arena, std::size_t size, Growth growth) {
-  Result<Placement> placed = arena.pool->place(arena, size, growth);
+Result<Placement> DeviceAllocator::place(Call& call, Arena& arena, std::size_t requested, Growth growth) {
+  Result<Placement> placed = arena.pool->place(arena, arena.pool->strategy().block_size(requested), growth);
   publish_changes(call, *arena.pool, arena.stream.handle);
   return placed;
 }
 
-Result<DeviceAllocator::Taken> DeviceAllocator::grow(Call& call, Arena& arena, std::size_t size) {
-  DARN_LET(placed, place(call, arena, size, Growth::kAllowed));
+Result<DeviceAllocator::Taken> DeviceAllocator::grow(Call& call, Arena& arena, std::size_t requested) {
+  DARN_LET(placed, place(call, arena, requested, Growth::kAllowed));
   if (placed.block != nullptr) return Taken{&arena, placed.block};
 
   Pool& pool = *arena.pool;
-  Result<Range> range = fetch_segment(call, pool, placed.shortfall);
+  const std::size_t size = pool.strategy().block_size(requested);
+  Result<Range> range = fetch_segment(call, pool, pool.strategy().driver_request(requested));
   if (const std::size_t least = round_up(size, kGranule);
       range.code() == DARN_OUT_OF_MEMORY && least < placed.shortfall) {
     range = fetch_segment(call, pool, least);
@@ -217,7 +195,7 @@ Result<Range> DeviceAllocator::fetch_segment(Call& call, const Pool& pool, std::
   account_.stop_expecting(size);
   ++account_.stats().driver_calls;
   if (!address.ok()) return address.take_status();
-  return Range::sized(*address, size);
+  return Range::sized(*address, round_up(size, kAlignment));
 }
 
 // Needs the arena's lock too.

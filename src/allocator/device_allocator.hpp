@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "allocator/directories.hpp"
 #include "allocator/settings.hpp"
+#include "base/gate.hpp"
 #include "heap/mapper.hpp"
 #include "ipc/exporter.hpp"
 #include "ipc/importer.hpp"
@@ -25,9 +27,9 @@ namespace darn::core {
 
 // Note [Locks]
 //
-// In order: the device lock; then arena locks, or any device's timeline. The warm path takes only one arena
-// lock. The device lock is released for callbacks and for waits on the GPU, but for the second, short wait of
-// drain(). Whatever was read before must be read again after.
+// In order: a pass through the gate; the device lock; then arena locks, or any device's timeline. The warm
+// path takes only one arena lock. The device lock is released for callbacks and for waits on the GPU, but for
+// the second, short wait of drain(). Whatever was read before must be read again after.
 
 // The live blocks of a frozen pool.
 struct Checkpoint {
@@ -65,10 +67,10 @@ struct Snapshot {
 class DeviceAllocator {
  public:
   static Result<std::unique_ptr<DeviceAllocator>> open(Driver& driver, int ordinal, const Settings& settings,
-                                                       ArenasByAddress& owners);
+                                                       ArenasByAddress& owners, Gate& gate);
 
   DeviceAllocator(std::unique_ptr<Device> device, int ordinal, std::size_t total_bytes,
-                  const Settings& settings, ArenasByAddress& owners);
+                  const Settings& settings, ArenasByAddress& owners, Gate& gate);
   ~DeviceAllocator();  // the device must be idle
   DeviceAllocator(const DeviceAllocator&) = delete;
   DeviceAllocator& operator=(const DeviceAllocator&) = delete;
@@ -111,13 +113,17 @@ class DeviceAllocator {
   Status end_route(darn_pool_id id);
   std::weak_ptr<const void> graph_capturing_on(StreamHandle stream);
 
+  // strategies.cpp
+  Status set_strategy(darn_pool_id id, darn_strategy strategy);
+
   // checkpoints.cpp
   Result<Checkpoint> save_checkpoint(darn_pool_id id);
   Result<Restored> restore_checkpoint(const Checkpoint& checkpoint);
 
   // sharing.cpp
   std::optional<Result<darn_shared_block>> export_block(Address address);
-  Importer& importer() { return importer_; }
+  Result<Address> import(std::string_view handle);
+  Status close_import(Address base);
   Status admit_peer(DeviceAllocator& accessor);
 
   // reclaim.cpp. Without an id: the default pool and the unused ones.
@@ -145,9 +151,13 @@ class DeviceAllocator {
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
 
+    // Comes before memory is taken from the driver or given back. It may release the lock.
+    void pass_gate();
+
     DeviceAllocator& device;
     Context context;
     std::vector<std::shared_ptr<const void>> dropped;
+    std::optional<Gate::Pass> pass;
     Lock lock;
   };
 
@@ -195,12 +205,10 @@ class DeviceAllocator {
   const Hooks& hooks() const { return *hooks_.load(std::memory_order_acquire); }
   Pool& default_pool() { return pools_.begin()->second; }
 
-  Status open_pool(Pool& pool);
-  Result<std::unique_ptr<Heap>> create_heap(const Pool& pool);
-  Result<Taken> find_block(Call& call, Arena& arena, std::size_t size);
+  Result<Taken> find_block(Call& call, Arena& arena, std::size_t requested);
   Result<Taken> find_block_at(Call& call, Arena& arena, Range range);
-  Result<Placement> place(Call& call, Arena& arena, std::size_t size, Growth growth);
-  Result<Taken> grow(Call& call, Arena& arena, std::size_t size);
+  Result<Placement> place(Call& call, Arena& arena, std::size_t requested, Growth growth);
+  Result<Taken> grow(Call& call, Arena& arena, std::size_t requested);
   Result<Range> fetch_segment(Call& call, const Pool& pool, std::size_t size);
   void activate(Taken taken, std::size_t requested, const Context& context);
   Notes& notes_on(Arena& arena, Block& block);
@@ -215,6 +223,10 @@ class DeviceAllocator {
   void finish_free(Arena& arena, Block* block, const Context& context);
   void finish_pending_frees(const Arena* requester = nullptr);
   bool await_pending_frees(Lock& lock, Arena& arena);
+  bool await_streamless_frees(Lock& lock, Pool& pool, std::size_t shortfall);
+  bool frees_may_stay_warm(const Arena& arena) const {
+    return !hooks().wants_events && arena.pool->strategy().splits();
+  }
 
   // routing.cpp
   Pool& pool_for(darn_pool_id id);
@@ -223,12 +235,17 @@ class DeviceAllocator {
   void drop_route(std::shared_ptr<const Route> route);
   void drop_failed_captures();
 
+  // strategies.cpp
+  Status open_pool(Call& call, Pool& pool);
+  Result<std::unique_ptr<Heap>> create_heap(const Pool& pool);
+
   // reclaim.cpp
-  Result<Taken> recover(Call& call, Arena& arena, std::size_t size);
+  Result<Taken> recover(Call& call, Arena& arena, std::size_t requested);
   Status drain(Lock& lock);
   template <typename Choose>
-  Status release_pools(Call& call, Choose choose);
-  Status release_segments(Call& call, Pool& pool);
+  Status release_pools(Call& call, Choose choose, Release release = Release::kAll);
+  Status release_segments(Call& call, Pool& pool, Release release);
+  void release_unwanted(Call& call);
   Status bound_views(Lock& lock, Pool& pool);
 
   // report.cpp
@@ -240,7 +257,9 @@ class DeviceAllocator {
   const int ordinal_;
   const std::size_t total_bytes_;
   const Settings settings_;
+  const std::string name_;
   ArenasByAddress& owners_;
+  Gate& gate_;
   ArenasByStream arenas_by_stream_;
   Timeline timeline_;
   Exporter exporter_;
@@ -255,7 +274,9 @@ class DeviceAllocator {
   PendingFrees pending_;
   std::unordered_map<const Block*, Notes> notes_;
   std::optional<Mapper> mapper_;
-  std::string strategy_reason_;
+  darn_strategy strategy_ = DARN_STRATEGY_STITCH;  // of the default pool, once that is open
+  std::list<std::string> strategy_reasons_;  // the last is in force; callers may still hold earlier ones
+  bool has_unwanted_segments_ = false;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Pool> pools_;  // the default pool is first
   Routes routes_;
   std::int64_t serial_ = 0;  // numbers segments and freezes

@@ -22,10 +22,17 @@ DeviceAllocator::Found DeviceAllocator::find_live(Address address) {
 }
 
 bool DeviceAllocator::free(Address address) {
-  const Call call(*this, DARN_ACTION_FREE);
+  Call call(*this, DARN_ACTION_FREE);
   Found found = find_live(address);
   if (found.block == nullptr) return false;
+  const Pool& pool = *found.arena->pool;
+  const std::size_t size = found.block->size;
   free_found(call, std::move(found));
+  if (!pool.strategy().splits() && pool.frozen_as() == 0 &&
+      !pool.strategy().keeps(size, pool.unused_bytes())) {
+    has_unwanted_segments_ = true;
+  }
+  release_unwanted(call);
   return true;
 }
 
@@ -57,8 +64,9 @@ void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& con
 
   std::unique_lock arena_lock(arena.lock);
   block->annotated = false;
-  arena.open_to_frees = !hooks().wants_events;
-  const bool overdrawn = arena.release(arena.blocks.slot(block->address));
+  arena.open_to_frees = frees_may_stay_warm(arena);
+  const Epoch freed_in = arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
+  const bool overdrawn = arena.release(arena.blocks.slot(block->address), freed_in);
   arena_lock.unlock();
   if (overdrawn) arenas_.settle();
 }
@@ -105,6 +113,23 @@ bool DeviceAllocator::await_pending_frees(Lock& lock, Arena& arena) {
     return arena.finished_frees != before || !pending_.worth_waiting(patience);
   });
   return arena.finished_frees != before;
+}
+
+// Callers that name no stream count on a free that waits for the device. darn moves that wait to the request
+// that needs the memory, and bounds it where it has fences.
+bool DeviceAllocator::await_streamless_frees(Lock& lock, Pool& pool, std::size_t shortfall) {
+  const auto found = pool.arenas().find(kAnyStream.key);
+  if (found == pool.arenas().end() || found->second->pending_bytes == 0) return false;
+  Arena& streamless = *found->second;
+  const Visit visit(streamless);
+  const auto some_finished = [&, before = streamless.finished_frees] {
+    finish_pending_frees();
+    return streamless.finished_frees != before;
+  };
+  if (timeline_.takes_fences()) {
+    return hand_over_.await_fence(lock, std::min(shortfall, streamless.pending_bytes), some_finished);
+  }
+  return streamless.pending_bytes > settings_.pending_budget && drain(lock).ok() && some_finished();
 }
 
 // A vouched stream may have inherited its handle from one whose graphs live on, so theirs is not its memory.

@@ -28,8 +28,9 @@ std::int64_t as_signed(std::size_t bytes) { return static_cast<std::int64_t>(byt
 
 }  // namespace
 
-PinnedAllocator::PinnedAllocator(const Settings& settings)
-    : zero_fill_(settings.pinned_zero_fill),
+PinnedAllocator::PinnedAllocator(const Settings& settings, Gate& gate)
+    : gate_(gate),
+      zero_fill_(settings.pinned_zero_fill),
       idle_limit_(settings.pinned_idle_limit.of(host_memory().total)) {}
 
 void PinnedAllocator::add_device(Timeline& timeline) {
@@ -65,6 +66,7 @@ Address PinnedAllocator::activate(Block* hole, std::size_t requested) {
 }
 
 Result<Address> PinnedAllocator::allocate_slow(std::size_t requested, Device& device) {
+  const Gate::Pass pass(gate_);
   const std::lock_guard driver_lock(driver_mutex_);
   Result<Address> address = grow(requested, device);
   if (address.code() != DARN_OUT_OF_MEMORY) return address;
@@ -258,6 +260,7 @@ Status PinnedAllocator::wait_and_release() {
 }
 
 Status PinnedAllocator::trim() {
+  const Gate::Pass pass(gate_);
   const std::lock_guard driver_lock(driver_mutex_);
   return wait_and_release();
 }
@@ -272,8 +275,9 @@ bool PinnedAllocator::devices_are_idle() {
 // A free never waits, neither for the GPUs nor for a thread that is pinning. A later one tries again.
 [[gnu::noinline]] void PinnedAllocator::enforce_idle_limit() {
   constexpr Clock::duration kPause = 2ms;
+  const Gate::Pass pass(gate_, std::try_to_lock);
   const std::unique_lock driver_lock(driver_mutex_, std::try_to_lock);
-  if (!driver_lock || Clock::now() < next_limit_check_) return;
+  if (!pass || !driver_lock || Clock::now() < next_limit_check_) return;
   std::unique_lock lock(lock_);
   const std::size_t excess = idle() - std::min(idle(), idle_limit_);
   if (registrations_.spare_bytes() == 0 && idle_segments().empty()) return;

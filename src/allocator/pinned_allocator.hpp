@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "allocator/settings.hpp"
+#include "base/gate.hpp"
 #include "base/lock.hpp"
 #include "heap/block_table.hpp"
 #include "heap/space.hpp"
@@ -25,7 +26,7 @@ class PinnedAllocator {
   // Lasts for as long as a graph may be replayed.
   using Graph = std::weak_ptr<const void>;
 
-  explicit PinnedAllocator(const Settings& settings);
+  PinnedAllocator(const Settings& settings, Gate& gate);
 
   // Every device that darn opens, since unpinning waits for them all.
   void add_device(Timeline& timeline);
@@ -77,6 +78,7 @@ class PinnedAllocator {
 
   void enforce_idle_limit();
 
+  Gate& gate_;
   const bool zero_fill_;
   const std::size_t idle_limit_;
 

@@ -27,10 +27,10 @@ Status DeviceAllocator::drain(Lock& lock) {
 }
 
 // Trackers hear of each free before it happens. A segment that then cannot be freed is announced anew.
-Status DeviceAllocator::release_segments(Call& call, Pool& pool) {
+Status DeviceAllocator::release_segments(Call& call, Pool& pool, Release release) {
   if (pool.segments().empty() || timeline_.may_be_capturing()) return {};
   Status status;
-  for (Segment& segment : pool.remove_idle_segments()) {
+  for (Segment& segment : pool.remove_idle_segments(release)) {
     account_.record(segment.change(false));
     publish_changes(call, pool, StreamHandle::kDefault);
     ++account_.stats().driver_calls;
@@ -55,7 +55,7 @@ Status DeviceAllocator::release_segments(Call& call, Pool& pool) {
 
 // Gives back the idle memory of the chosen pools, and forgets those that are then unused and empty.
 template <typename Choose>
-Status DeviceAllocator::release_pools(Call& call, Choose choose) {
+Status DeviceAllocator::release_pools(Call& call, Choose choose, Release release) {
   Status status;
   for (auto at = pools_.begin(); at != pools_.end();) {
     Pool& pool = at->second;
@@ -64,7 +64,7 @@ Status DeviceAllocator::release_pools(Call& call, Choose choose) {
       pool.sweep(nullptr);
       status.keep_first(pool.release_pages());
       publish_changes(call, pool, StreamHandle::kDefault);
-      status.keep_first(release_segments(call, pool));
+      status.keep_first(release_segments(call, pool, release));
     }
     if (pool.is_unused() && pool.visitors == 0 && pool.reserved.all.current == 0) {
       history_.drop(std::move(pool.backing));
@@ -77,6 +77,7 @@ Status DeviceAllocator::release_pools(Call& call, Choose choose) {
 }
 
 Status DeviceAllocator::trim(std::optional<darn_pool_id> id) {
+  const Gate::Pass pass(gate_);
   DARN_TRY(importer_.unmap_closed());
   Call call(*this, DARN_ACTION_UNMAP);
   drop_failed_captures();
@@ -89,6 +90,17 @@ Status DeviceAllocator::trim(std::optional<darn_pool_id> id) {
   };
   if (!pending_.empty() || std::ranges::any_of(pools_, can_give)) DARN_TRY(drain(call.lock));
   return release_pools(call, choose);
+}
+
+// This is part of a free, which must not fail, least of all while the driver shuts down. What cannot go now,
+// as during a capture, goes with a later free or a trim.
+void DeviceAllocator::release_unwanted(Call& call) {
+  if (!has_unwanted_segments_ || timeline_.may_be_capturing()) return;
+  has_unwanted_segments_ = false;
+  call.pass_gate();
+  if (!drain(call.lock).ok()) return;
+  const auto is_picky = [](const Pool& pool) { return pool.is_open() && !pool.strategy().splits(); };
+  release_pools(call, is_picky, Release::kUnwanted).ignore();
 }
 
 // Eviction follows a fence that some earlier request started, so it seldom waits. Only a cache at twice its
@@ -105,29 +117,29 @@ Status DeviceAllocator::bound_views(Lock& lock, Pool& pool) {
 
 // Each stage costs more than the one before, and the request is tried again after each. Another pool that is
 // in use keeps its idle memory, unless it has offered to lend.
-Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena, std::size_t size) {
+Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena, std::size_t requested) {
   Pool& own = *arena.pool;
   ++account_.stats().recoveries;
 
   finish_pending_frees(&arena);
   own.sweep(&arena);
-  if (Result<Taken> taken = grow(call, arena, size); taken.code() != DARN_OUT_OF_MEMORY) return taken;
+  if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
   for (auto& [key, pool] : pools_) {
     if (!is_default(own.id) || arena.stream.captured || !pool.lends || !pool.is_open() ||
         pool.frozen_as() != 0)
       continue;
     Arena& lent = pool.arena_for(arena.stream);
-    const Result<Placement> placed = place(call, lent, size, Growth::kForbidden);
+    const Result<Placement> placed = place(call, lent, requested, Growth::kForbidden);
     if (placed.ok() && placed->block != nullptr) return Taken{&lent, placed->block};
   }
 
   DARN_TRY(drain(call.lock));
-  if (Result<Taken> taken = grow(call, arena, size); taken.code() != DARN_OUT_OF_MEMORY) return taken;
+  if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
   DARN_TRY(release_pools(
       call, [&](const Pool& pool) { return &pool == &own || is_default(pool.id) || pool.is_unused(); }));
-  return grow(call, arena, size);
+  return grow(call, arena, requested);
 }
 
 void DeviceAllocator::set_limit(Amount limit) {

@@ -58,18 +58,19 @@ void DeviceAllocator::reset_totals() {
 }
 
 Result<darn_device_info> DeviceAllocator::info() {
-  const Lock lock(mutex_);
+  Call call(*this, {});
   Pool* pool = &default_pool();
-  DARN_TRY(open_pool(*pool));
+  DARN_TRY(open_pool(call, *pool));
   DARN_LET(memory, device_->memory_info());
   return darn_device_info{.struct_size = sizeof(darn_device_info),
                           .backend = nullptr,
-                          .strategy = pool->heap() != nullptr ? DARN_STRATEGY_STITCH : DARN_STRATEGY_SEGMENTS,
-                          .strategy_reason = strategy_reason_.c_str(),
+                          .strategy = strategy_,
+                          .strategy_reason = strategy_reasons_.back().c_str(),
                           .total_bytes = total_bytes_,
                           .free_bytes = memory.free,
                           .limit_bytes = std::min(account_.limit(), total_bytes_),
-                          .largest_free_block = pool->largest_free_block()};
+                          .largest_free_block = pool->largest_free_block(),
+                          .name = name_.c_str()};
 }
 
 std::vector<darn_pool_info> DeviceAllocator::pools() {

@@ -54,12 +54,12 @@ Status DeviceAllocator::set_pool_flag(darn_pool_id id, darn_pool_flag flag, bool
     pool->lends = on;
     return {};
   }
-  if (flag != DARN_POOL_PLAIN && flag != DARN_POOL_NO_SPLIT) {
+  if (flag != DARN_POOL_NO_SPLIT) {
     return {DARN_INVALID_ARGUMENT, concat(static_cast<int>(flag), " is not a darn_pool_flag value")};
   }
   if (pool->is_open())
     return {DARN_INVALID_STATE, concat(name_of(id), " has allocated already, so its backing cannot change")};
-  (flag == DARN_POOL_PLAIN ? pool->plain : pool->no_split) = on;
+  pool->no_split = on;
   return {};
 }
 

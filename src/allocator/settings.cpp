@@ -68,14 +68,15 @@ struct Key {
   std::function<std::string(const Settings&)> print;
 };
 
-template <typename T, typename Parse, typename Print>
-Key key(T Settings::* member, Parse parse, Print print) {
+// `field` leads from the settings to the value, as a pointer to a member does.
+template <typename Field, typename Parse, typename Print>
+Key key(Field field, Parse parse, Print print) {
   const auto set = [=](Settings& settings, std::string_view text) {
-    Result<T> value = parse(text);
-    if (value.ok()) settings.*member = *value;
+    auto value = parse(text);
+    if (value.ok()) std::invoke(field, settings) = *value;
     return value.take_status();
   };
-  return {set, [=](const Settings& settings) { return print(settings.*member); }};
+  return {set, [=](const Settings& settings) { return print(std::invoke(field, settings)); }};
 }
 
 template <typename T>
@@ -97,28 +98,72 @@ Key flag(bool Settings::* member) {
                          {"0", false}});
 }
 
-Key size(std::size_t Settings::* member) { return key(member, parse_bytes, print_bytes); }
+auto of_bins(std::size_t Bins::* member) {
+  return [member](auto& settings) -> auto& { return settings.bins.*member; };
+}
+
+template <typename Field>
+Key count(Field field, std::size_t least, std::size_t most) {
+  const auto parse = [=](std::string_view text) -> Result<std::size_t> {
+    std::size_t number = 0;
+    const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error == std::errc() && rest == text.end() && least <= number && number <= most) return number;
+    return Status(DARN_INVALID_ARGUMENT,
+                  concat(quote(text), " is not a whole number from ", least, " to ", most));
+  };
+  return key(field, parse, concat<std::size_t>);
+}
+
+template <typename Field>
+Key size(Field field) {
+  return key(field, parse_bytes, print_bytes);
+}
+
 Key amount(Amount Settings::* member) { return key(member, parse_amount, print_amount); }
 
 Choices<Key> keys() {
   return {
-      {"backend", one_of(&Settings::backend, {{"cuda", Backend::kCuda}, {"host", Backend::kHost}})},
-      {"strategy",
-       one_of(&Settings::strategy, {{"stitch", DARN_STRATEGY_STITCH}, {"segments", DARN_STRATEGY_SEGMENTS}})},
+      {"backend", one_of(&Settings::backend, {{"auto", Backend::kAuto},
+                                              {"cuda", Backend::kCuda},
+                                              {"hip", Backend::kHip},
+                                              {"host", Backend::kHost}})},
+      {"strategy", one_of(&Settings::strategy, {{"stitch", DARN_STRATEGY_STITCH},
+                                                {"segments", DARN_STRATEGY_SEGMENTS},
+                                                {"bins", DARN_STRATEGY_BINS},
+                                                {"none", DARN_STRATEGY_NONE},
+                                                {"thc", DARN_STRATEGY_SEGMENTS},
+                                                {"cub", DARN_STRATEGY_BINS},
+                                                {"auto", std::nullopt}})},
       {"limit", amount(&Settings::limit)},
       {"hand_over", flag(&Settings::hand_over)},
       {"pending_budget", size(&Settings::pending_budget)},
+      {"peer_groups", flag(&Settings::peer_groups)},
+      {"bin_growth", count(of_bins(&Bins::growth), 2, 1024)},
+      {"min_bin", count(of_bins(&Bins::smallest), 0, 48)},
+      {"max_bin", count(of_bins(&Bins::largest), 0, 48)},
+      {"bin_cache_limit", size(of_bins(&Bins::most_cached))},
+      {"log_events", flag(&Settings::log_events)},
+      {"log_growth", flag(&Settings::log_growth)},
+      {"log_growth_step", size(&Settings::log_growth_step)},
       {"pinned_idle_limit", amount(&Settings::pinned_idle_limit)},
       {"pinned_zero_fill", flag(&Settings::pinned_zero_fill)},
       {"pin_cpu_tensors", flag(&Settings::pin_cpu_tensors)},
   };
 }
 
+// An environment file keeps the quotes that a shell would remove.
+std::string_view unquote(std::string_view text) {
+  text = trim_spaces(text);
+  const bool quoted =
+      text.size() >= 2 && text.front() == text.back() && (text.front() == '"' || text.front() == '\'');
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
 Status apply(Settings& settings, std::string_view item) {
   const std::size_t separator = item.find_first_of(":=");
   DARN_LET(found, choose(trim_spaces(item.substr(0, separator)), keys()));
   const std::string_view value =
-      separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
+      separator == std::string_view::npos ? "" : unquote(item.substr(separator + 1));
   if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
   return found.set(settings, value);
 }
@@ -158,8 +203,9 @@ Result<Amount> parse_amount(std::string_view text) {
 }
 
 Result<Settings> parse_settings(std::string_view text, Settings settings) {
+  text = unquote(text);
   while (!text.empty()) {
-    const std::string_view raw = text.substr(0, text.find(','));
+    const std::string_view raw = text.substr(0, text.find_first_of(",;\n"));
     text.remove_prefix(std::min(text.size(), raw.size() + 1));
     const std::string_view item = trim_spaces(raw);
     if (item.empty()) continue;
@@ -167,7 +213,9 @@ Result<Settings> parse_settings(std::string_view text, Settings settings) {
       return Status(status.code(), concat("bad setting ", quote(item), ": ", status.message()));
     }
   }
-  return settings;
+  if (settings.bins.smallest <= settings.bins.largest) return settings;
+  return Status(DARN_INVALID_ARGUMENT,
+                concat("min_bin, ", settings.bins.smallest, ", is above max_bin, ", settings.bins.largest));
 }
 
 std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings) {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,10 +12,11 @@
 #include "base/lock.hpp"
 #include "base/result.hpp"
 #include "heap/view_cache.hpp"
+#include "pools/strategy.hpp"
 
 namespace darn::core {
 
-enum class Backend : std::uint8_t { kCuda, kHost };
+enum class Backend : std::uint8_t { kAuto, kCuda, kHip, kHost };
 
 // A number of bytes, or a fraction of a device's memory.
 struct Amount {
@@ -27,11 +29,17 @@ struct Amount {
 };
 
 struct Settings {
-  Backend backend = Backend::kCuda;
-  darn_strategy strategy = DARN_STRATEGY_STITCH;
+  Backend backend = Backend::kAuto;
+  std::optional<darn_strategy> strategy;  // if empty, the device decides
+  Bins bins;
   Amount limit{.fraction = 1};
   bool hand_over = true;
   std::size_t pending_budget = 256 * kMiB;
+  bool peer_groups = false;
+
+  bool log_events = false;
+  bool log_growth = false;
+  std::size_t log_growth_step = 128 * kMiB;
 
   Amount pinned_idle_limit{.fraction = 0.25};  // of the host's memory
   bool pinned_zero_fill = false;

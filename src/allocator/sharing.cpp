@@ -27,13 +27,24 @@ std::optional<Result<darn_shared_block>> DeviceAllocator::export_block(Address a
       return to_shared({handle.data(), handle.size()}, address - base);
     }
     if (!mapper_->flags().exportable) {
-      return Status(DARN_UNAVAILABLE, "this driver cannot export pages; allocate the block in a plain pool");
+      return Status(DARN_UNAVAILABLE,
+                    "this driver cannot export pages; allocate the block in a pool of plain segments");
     }
     const auto [pages, offset] = heap->pages_under(*found.block);
     DARN_LET(offer, exporter_.offer(pages));
     notes_on(*found.arena, *found.block).exported = offer;
     return to_shared(offer->encode(), offset);
   }();
+}
+
+Result<Address> DeviceAllocator::import(std::string_view handle) {
+  const Gate::Pass pass(gate_);
+  return importer_.open(handle);
+}
+
+Status DeviceAllocator::close_import(Address base) {
+  const Gate::Pass pass(gate_);
+  return importer_.close(base);
 }
 
 // Every mapping is made under the device lock or the importer's, so none is missed.

@@ -1,13 +1,36 @@
 #include "api/backends.hpp"
 
+#include "base/text.hpp"
 #include "driver/cuda/cuda_driver.hpp"
+#include "driver/hip/hip_driver.hpp"
 #include "driver/host/host_driver.hpp"
 
 namespace darn::core {
+namespace {
+
+Result<std::unique_ptr<Driver>> load_hip_if_built() {
+#ifdef DARN_HAS_HIP
+  return load_hip_driver();
+#else
+  return Status(DARN_UNAVAILABLE,
+                "darn was built without HIP's headers; for AMD GPUs, build it again with ROCM_PATH set");
+#endif
+}
+
+Result<std::unique_ptr<Driver>> load_driver(Backend backend) {
+  if (backend == Backend::kHost) return make_host_driver();
+  if (backend == Backend::kHip) return load_hip_if_built();
+  Result<std::unique_ptr<Driver>> cuda = load_cuda_driver();
+  if (cuda.ok() || backend == Backend::kCuda) return cuda;
+  Result<std::unique_ptr<Driver>> hip = load_hip_if_built();
+  if (hip.ok()) return hip;
+  return Status(cuda.code(), concat(cuda.message(), "; and ", hip.message()));
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Allocator>> make_allocator(const Settings& settings) {
-  if (settings.backend == Backend::kHost) return std::make_unique<Allocator>(make_host_driver(), settings);
-  DARN_LET(driver, load_cuda_driver());
+  DARN_LET(driver, load_driver(settings.backend));
   return std::make_unique<Allocator>(std::move(driver), settings);
 }
 

@@ -21,6 +21,12 @@ namespace {
   return with_allocator([&](Allocator& allocator) { return allocator.free_slow(to_address(block)); });
 }
 
+[[gnu::noinline]] darn_status free_on_slow(void* block, int device, darn_stream stream) {
+  if (block == nullptr || Process::is_forked_child()) return DARN_OK;
+  return with_allocator(
+      [&](Allocator& allocator) { return allocator.free_on(to_address(block), device, to_handle(stream)); });
+}
+
 }  // namespace
 
 const char* darn_version() noexcept { return DARN_VERSION; }
@@ -60,6 +66,16 @@ darn_status darn_device_count(int* count) noexcept {
 [[gnu::flatten]] darn_status darn_free(void* block) noexcept {
   Allocator* allocator = Process::allocator_if_running();
   return allocator != nullptr && allocator->try_free(to_address(block)) ? DARN_OK : free_slow(block);
+}
+
+[[gnu::flatten]] darn_status darn_free_on(void* block, int device, darn_stream stream) noexcept {
+  Allocator* allocator = Process::allocator_if_running();
+  const auto is_own = [&](const Arena& arena) {
+    return arena.open_to == to_handle(stream) && arena.device == device;
+  };
+  return allocator != nullptr && allocator->try_free(to_address(block), is_own)
+             ? DARN_OK
+             : free_on_slow(block, device, stream);
 }
 
 darn_status darn_allocate_at(int device, size_t size, darn_stream stream, void* block) noexcept {
@@ -128,6 +144,17 @@ darn_status darn_get_device_info(int device, darn_device_info* info) noexcept {
     found.backend = allocator.driver().name();
     return fill(info, found);
   });
+}
+
+darn_status darn_hold_driver() noexcept {
+  return with_allocator([](Allocator& allocator) {
+    allocator.gate().hold();
+    return Status();
+  });
+}
+
+darn_status darn_resume_driver() noexcept {
+  return with_allocator([](Allocator& allocator) { return allocator.gate().resume(); });
 }
 
 darn_status darn_get_stats(int device, darn_stats* stats) noexcept {

@@ -30,6 +30,21 @@ darn_status darn_retain_pool(int device, darn_pool_id pool, const darn_backing* 
   return with_device(device, [&](DeviceAllocator& target) { return target.retain_pool(pool, *owned); });
 }
 
+darn_status darn_create_pool(int device, const darn_backing* backing, darn_pool_id* pool) noexcept {
+  static std::atomic<std::uint64_t> created{0};
+  Result<std::shared_ptr<const darn_backing>> owned = adopt(backing);
+  if (!owned.ok()) return conclude(owned.take_status());
+  return with_device(device, [&](DeviceAllocator& target) -> Status {
+    DARN_TRY(require(pool, "pool"));
+    *pool = {UINT64_MAX, ++created};
+    return target.retain_pool(*pool, *owned);
+  });
+}
+
+darn_status darn_set_strategy(int device, darn_pool_id pool, darn_strategy strategy) noexcept {
+  return with_device(device, [&](DeviceAllocator& target) { return target.set_strategy(pool, strategy); });
+}
+
 darn_status darn_release_pool(int device, darn_pool_id pool) noexcept {
   if (Process::is_forked_child()) return DARN_OK;
   return with_device(device, [&](DeviceAllocator& target) { return target.release_pool(pool); });

@@ -11,6 +11,26 @@ darn_status darn_enable_peer_access(int device, int peer) noexcept {
   });
 }
 
+darn_status darn_enable_peer_group(const int* devices, size_t count) noexcept {
+  return with_allocator([&](Allocator& allocator) -> Status {
+    if (count > 0) DARN_TRY(require(devices, "devices"));
+    return allocator.enable_peer_group({devices, count});
+  });
+}
+
+darn_status darn_copy(void* to, const void* from, size_t size, int device, darn_stream stream) noexcept {
+  return with_allocator([&](Allocator& allocator) {
+    return allocator.copy(to_address(to), to_address(from), size, device, to_handle(stream), true);
+  });
+}
+
+darn_status darn_copy_async(void* to, const void* from, size_t size, int device,
+                            darn_stream stream) noexcept {
+  return with_allocator([&](Allocator& allocator) {
+    return allocator.copy(to_address(to), to_address(from), size, device, to_handle(stream), false);
+  });
+}
+
 darn_status darn_export(void* block, darn_shared_block* shared) noexcept {
   return with_allocator([&](Allocator& allocator) -> Status {
     DARN_LET(exported, allocator.export_block(to_address(block)));
@@ -22,7 +42,7 @@ darn_status darn_import(int device, const void* handle, size_t handle_size, void
   return with_device(device, [&](DeviceAllocator& target) -> Status {
     DARN_TRY(require(handle, "handle"));
     DARN_TRY(require(base, "base"));
-    const Result<Address> address = target.importer().open({static_cast<const char*>(handle), handle_size});
+    const Result<Address> address = target.import({static_cast<const char*>(handle), handle_size});
     if (!address.ok()) return {address.code(), concat("cannot import shared memory: ", address.message())};
     *base = to_pointer(*address);
     return {};
@@ -31,6 +51,5 @@ darn_status darn_import(int device, const void* handle, size_t handle_size, void
 
 darn_status darn_close_import(int device, void* base) noexcept {
   if (Process::is_forked_child()) return DARN_OK;
-  return with_device(device,
-                     [&](DeviceAllocator& target) { return target.importer().close(to_address(base)); });
+  return with_device(device, [&](DeviceAllocator& target) { return target.close_import(to_address(base)); });
 }

@@ -73,12 +73,9 @@ Result<Settings> Process::settings() {
 Status Process::configure(std::string_view settings) {
   if (is_forked_child()) return forked_error();
   const std::lock_guard lock(setup_mutex);
-  if (allocator_if_running() != nullptr) {
-    return {DARN_INVALID_STATE,
-            "settings cannot change once darn is in use; configure it before the first call"};
-  }
   DARN_LET(base, current_settings());
   DARN_LET(changed, parse_settings(settings, base));
+  if (Allocator* allocator = allocator_if_running()) DARN_TRY(allocator->reconfigure(changed));
   configured = changed;
   return {};
 }

@@ -59,9 +59,11 @@ class Device {
   virtual ~Device() = default;
 
   virtual Result<MemoryInfo> memory_info() = 0;
+  virtual std::string name() = 0;
   virtual std::string pci_address() = 0;  // such as 0000:3b:00.0; empty if unknown
 
   // Virtual memory. Sizes and addresses are multiples of kGranule.
+  virtual const char* doubt_about_pages() const { return nullptr; }  // why they are not used unasked
   virtual Result<PageFlags> page_support() = 0;  // as advertised; unavailable if there is none
   virtual Result<Address> reserve_addresses(std::size_t size) = 0;
   virtual Status release_addresses(Range range) = 0;
@@ -81,6 +83,10 @@ class Device {
   // Lets `accessor`, of the same driver, use this device's segments, and whatever grant_access() covers from
   // now on.
   virtual Status admit_peer(Device& accessor) = 0;
+
+  // Either end may be on the host or on any device.
+  virtual Status copy(Address to, Address from, std::size_t size, StreamHandle stream) = 0;
+  virtual Status wait(StreamHandle stream) = 0;
 
   // Sharing between processes. An imported page is mapped and released like any other.
   virtual Result<SharedPage> export_page(PageHandle page, std::size_t size) = 0;

@@ -34,6 +34,7 @@ class Mapper {
 
   // Maps `pages`, which add up to `extent`, side by side at new addresses.
   Result<Address> map_view(std::span<const Page> pages, std::size_t extent);
+  Status map_side_by_side(Address address, std::span<const Page> pages);
   Status unmap(Range mapping);
 
   // The page must be unmapped everywhere. If the driver refuses, retry_releases() tries again.
@@ -42,7 +43,6 @@ class Mapper {
 
  private:
   Device& counted();
-  Status map_side_by_side(Address address, std::span<const Page> pages);
 
   Device& device_;
   Account& account_;

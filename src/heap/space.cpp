@@ -5,7 +5,10 @@
 
 namespace darn::core {
 
-Space::Space(Address heap_base, bool counts_split_holes) : small_limit_(heap_base == 0 ? kSmallLimit : 0), counts_split_holes_(counts_split_holes), index_(heap_base) {}
+Space::Space(Address heap_base, bool counts_split_holes)
+    : small_limit_(heap_base == 0 ? kSmallLimit : 0),
+      counts_split_holes_(counts_split_holes),
+      index_(heap_base) {}
 
 Space::~Space() {
   for (const auto& [address, start] : starts_) {

@@ -50,6 +50,7 @@ class Tally {
     }
   }
 
+  std::size_t live_bytes() const { return static_cast<std::size_t>(current(kAll, kLiveBytes)); }
   std::size_t active_bytes() const { return static_cast<std::size_t>(current(kAll, kActiveBytes)); }
   std::size_t peak_active_bytes() const {  // only of a tally that has no others beside it
     return static_cast<std::size_t>(quota_[kAll][kActiveBytes]);

@@ -48,11 +48,11 @@ struct alignas(64) Arena {
     return count_split_holes() || overdrawn;
   }
 
-  [[nodiscard]] bool release(Block** slot) {
+  [[nodiscard]] bool release(Block** slot, Epoch freed_in) {
     Block* block = *slot;
     blocks.erase(slot);
     tally.released(block->size, block->requested);
-    space->give(block, timeline.now());
+    space->give(block, freed_in);
     return count_split_holes();
   }
 

@@ -21,6 +21,10 @@ constexpr int kRefillShare = 100;
 constexpr std::int64_t kSleptForRequests = 32;
 constexpr std::size_t kWorthWakingFor = 16 * kMiB;
 
+Clock::duration worth_waiting(std::size_t stake) {
+  return kShortWait + kWaitPerMiB * static_cast<int>(stake / kMiB);
+}
+
 }  // namespace
 
 std::vector<HandOver::Lender> HandOver::find_lenders(const Arena& taker, std::size_t wanted) {
@@ -95,8 +99,11 @@ bool HandOver::collect(Lock& lock, Arena& arena, std::size_t shortfall) {
     return std::ranges::any_of(
         lenders, [&](const Lender& l) { return timeline_.finished(l.stream, l.needs) >= l.needs; });
   };
-  return wait(lock, lenders, kShortWait + kWaitPerMiB * static_cast<int>(stake / kMiB), any_finished) &&
-         sweep(*arena.pool, &arena);
+  return wait(lock, lenders, worth_waiting(stake), any_finished) && sweep(*arena.pool, &arena);
+}
+
+bool HandOver::await_fence(Lock& lock, std::size_t stake, const std::function<bool()>& done) {
+  return wait(lock, {{.stream = kAnyStream}}, worth_waiting(stake), done);
 }
 
 }  // namespace darn::core

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "base/lock.hpp"
@@ -28,6 +29,9 @@ class HandOver {
 
   // For a request that would otherwise grow the pool. Returns whether the commons gained anything.
   bool collect(Lock& lock, Arena& arena, std::size_t shortfall);
+
+  // For a request that frees behind the next fence could serve. `done` says whether they have finished.
+  bool await_fence(Lock& lock, std::size_t stake, const std::function<bool()>& done);
 
  private:
   struct Lender {

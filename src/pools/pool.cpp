@@ -25,7 +25,13 @@ Pool::~Pool() {
   for (const auto& [key, arena] : arenas_) store_.put(*arena);
 }
 
-void Pool::open(std::unique_ptr<Heap> heap) {
+void Pool::close() {
+  commons_.reset();
+  heap_.reset();
+}
+
+void Pool::open(std::unique_ptr<const Strategy> strategy, std::unique_ptr<Heap> heap) {
+  strategy_ = std::move(strategy);
   heap_ = std::move(heap);
   commons_.emplace(base_of(heap_.get()));
 }
@@ -60,22 +66,25 @@ Arena& Pool::arena_for(Stream stream) {
   return *arena;
 }
 
+Block* Pool::fit(Arena& arena, std::size_t size) {
+  const std::lock_guard lock(arena.lock);
+  if (heap_ != nullptr) return arena.fit(size);
+  Block* hole = find_in(*arena.space, size);
+  return hole == nullptr ? nullptr : take_from(*arena.space, hole, size);
+}
+
 Result<Placement> Pool::place(Arena& arena, std::size_t size, Growth growth) {
+  if (Block* block = fit(arena, size)) return Placement{block};
   const std::lock_guard lock(arena.lock);
   Space& space = *arena.space;
-  if (heap_ == nullptr) {
-    if (Block* hole = space.find(size)) return Placement{take_from(space, hole, size)};
-  } else if (Block* block = arena.fit(size)) {
-    return Placement{block};
-  }
 
   // Taking no more than the request lets busy streams settle on their own shares.
-  if (Block* hole = commons_->find(size)) {
+  if (Block* hole = find_in(*commons_, size)) {
     const Range range =
         heap_ == nullptr ? hole->range() : Range::sized(hole->address, round_up(size, kGranule));
     return Placement{take_from(space, commons_->move_to(space, hole, range), size)};
   }
-  if (heap_ == nullptr) return Placement{.shortfall = segment_size(size)};
+  if (heap_ == nullptr) return Placement{.shortfall = strategy_->driver_request(size)};
   return place_with_commons(space, size, growth);
 }
 
@@ -189,10 +198,13 @@ Status Pool::release_pages() {
   return status;
 }
 
-std::vector<Segment> Pool::remove_idle_segments() {
+std::vector<Segment> Pool::remove_idle_segments(Release release) {
   std::vector<Segment> idle;
   if (segments_.empty() || frozen_as_ != 0) return idle;
+  std::size_t unused = unused_bytes();
   for (Block* hole : commons_->large_holes()) {
+    if (release == Release::kUnwanted && strategy_->keeps(hole->size, unused)) continue;
+    unused -= hole->size;
     idle.push_back(std::move(segments_.extract(hole->address).mapped()));
     commons_->cut(hole, hole->range());
   }
@@ -202,6 +214,15 @@ std::vector<Segment> Pool::remove_idle_segments() {
 void Pool::keep_idle_segment(Segment segment) {
   const Address address = commons_->add(segment.range, kClean, segment.small)->address;
   segments_.emplace(address, std::move(segment));
+}
+
+std::size_t Pool::unused_bytes() const {
+  auto unused = static_cast<std::size_t>(reserved.all.current);
+  for (const auto& [key, arena] : arenas_) {
+    const std::lock_guard lock(arena->lock);
+    unused -= arena->tally.live_bytes();
+  }
+  return unused;
 }
 
 bool Pool::holds_idle_memory() const {

@@ -11,6 +11,7 @@
 #include "heap/heap.hpp"
 #include "observe/history.hpp"
 #include "pools/arena_store.hpp"
+#include "pools/strategy.hpp"
 
 namespace darn::core {
 
@@ -35,6 +36,8 @@ constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0;
 // checkpointed is frozen until its last user releases it: it grows and stitches as ever, but no memory leaves
 // an arena and no view is unmapped. On thawing, all of it counts as freed just then.
 
+enum class Release : bool { kAll, kUnwanted };  // the second: what the pool's strategy does not keep
+
 // A set of memory with one backing: a heap, or plain segments. Each byte belongs either to one stream's arena
 // or to the commons, which no work is using and any stream may take. The device lock guards it; its methods
 // lock arenas as needed.
@@ -48,7 +51,9 @@ class Pool {
 
   // A pool gets its backing at its first request. Without a heap it uses plain segments.
   bool is_open() const { return commons_.has_value(); }
-  void open(std::unique_ptr<Heap> heap);
+  void open(std::unique_ptr<const Strategy> strategy, std::unique_ptr<Heap> heap);
+  void close();  // only while it has no arena and no memory
+  const Strategy& strategy() const { return *strategy_; }
 
   bool is_unused() const { return use_count == 0 && !is_routed; }
 
@@ -66,8 +71,11 @@ class Pool {
 
   Arena& arena_for(Stream stream);
 
+  // A block from the arena's own holes, or null.
+  Block* fit(Arena& arena, std::size_t size);
+
   // Takes a block for `arena`. A pool of segments never grows here, because its source must be called
-  // unlocked: it reports the size of the segment to pass to place_in().
+  // unlocked: the caller passes a segment to place_in().
   Result<Placement> place(Arena& arena, std::size_t size, Growth growth);
   Block* place_in(Arena& arena, std::size_t size, Segment segment);
 
@@ -80,11 +88,12 @@ class Pool {
 
   // These give the commons back: a heap's pages at once, segments through the caller.
   Status release_pages();
-  std::vector<Segment> remove_idle_segments();
+  std::vector<Segment> remove_idle_segments(Release release);
   void keep_idle_segment(Segment segment);
 
   const std::map<Address, Segment>& segments() const { return segments_; }
 
+  std::size_t unused_bytes() const;  // reserved but not live
   bool holds_idle_memory() const;
   std::size_t largest_free_block() const;
   std::int64_t allocations() const;
@@ -97,11 +106,15 @@ class Pool {
   int visitors = 0;  // calls that hold on to it while they wait unlocked
   bool is_routed = false;
   bool lends = false;
-  bool plain = false;
+  std::optional<darn_strategy> chosen_strategy;
   bool no_split = false;
   darn_gauges reserved{};
 
  private:
+  Block* find_in(const Space& space, std::size_t size) const {
+    Block* hole = space.find(size);
+    return hole != nullptr && strategy_->reuses(hole->size, size) ? hole : nullptr;
+  }
   Block* take_from(Space& space, Block* hole, std::size_t size) const {
     return space.take_front(hole, no_split ? hole->size : size);
   }
@@ -122,6 +135,7 @@ class Pool {
 
   ArenaStore& store_;
   Timeline& timeline_;
+  std::unique_ptr<const Strategy> strategy_;
   std::unique_ptr<Heap> heap_;
   std::optional<Space> commons_;
   std::map<Address, Segment> segments_;

@@ -20,7 +20,8 @@ struct Route {
 
   bool accepts(StreamHandle stream) const {
     if (rule.accepts == nullptr) return thread == std::this_thread::get_id();
-    return rule.accepts(rule.user, to_pointer(static_cast<Address>(stream))) != 0;
+    return stream != StreamHandle::kAny &&
+           rule.accepts(rule.user, to_pointer(static_cast<Address>(stream))) != 0;
   }
 
   const darn_pool_id pool;

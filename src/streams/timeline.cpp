@@ -30,6 +30,7 @@ Timeline::~Timeline() {
 }
 
 Result<Stream> Timeline::identify(StreamHandle handle) {
+  if (handle == StreamHandle::kAny) return kAnyStream;
   const std::lock_guard lock(mutex_);
   if (const auto known = vouched_.find(handle); known != vouched_.end()) {
     return Stream{.key = known->second.key, .handle = handle, .vouched = true};
@@ -52,6 +53,7 @@ Result<StreamUse> Timeline::identify_use(StreamHandle handle) {
 }
 
 Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
+  if (handle == StreamHandle::kAny) return {DARN_INVALID_ARGUMENT, "cannot vouch for DARN_ANY_STREAM"};
   const std::lock_guard lock(mutex_);
   if (!vouched_.contains(handle)) {
     DARN_LET(info, device_.inspect(handle));

@@ -66,6 +66,7 @@ class Timeline {
   Timeline& operator=(const Timeline&) = delete;
 
   Device& device() { return device_; }
+  bool takes_fences() const { return use_fences_; }
   Epoch now() const { return now_.load(std::memory_order_acquire); }
 
   // `handle` must be alive.

@@ -54,7 +54,7 @@ TEST(Api, BadArgumentsAreNamed) {
   EXPECT_THAT([] { kDevice.set_limit_fraction(1.5); }, refused("not between 0 and 1"));
   EXPECT_THAT([] { kDevice.set_limit_fraction(NAN); }, refused("not between 0 and 1"));
   EXPECT_THAT([] { kDevice.vouch_stream(nullptr, darn_vouch{}); }, refused("not a darn_vouch"));
-  EXPECT_THAT([] { darn::configure("limit:1G"); }, refused("before the first call"));
+  EXPECT_THAT([] { darn::configure("hand_over:off"); }, refused("before the first call"));
   EXPECT_EQ(darn_allocate(0, 1, nullptr, nullptr), DARN_INVALID_ARGUMENT);
   EXPECT_THAT(darn_last_error(), HasSubstr("`block` is null"));
   EXPECT_EQ(darn_get_stats(0, nullptr), DARN_INVALID_ARGUMENT);

@@ -26,7 +26,7 @@ class Sharing : public ::testing::Test {
   }
 
   Address allocate(std::size_t size) { return must(exporter_->allocate(0, size, kMain)); }
-  Importer& importer() { return must(importer_.device(0))->importer(); }
+  DeviceAllocator& importer() { return *must(importer_.device(0)); }
 
   std::optional<Allocator> exporter_{std::in_place, make_host_driver(kGiB), Settings{}};
   Allocator importer_{make_host_driver(kGiB), hasty()};
@@ -46,7 +46,7 @@ TEST_F(Sharing, AStitchedBlockOfManyPagesIsSeenWholeAndWritesGoBothWays) {
   for (std::size_t at = 0; at < kSize; at += kMiB) byte_at(block + at) = static_cast<char>(at / kMiB);
 
   const darn_shared_block shared = must(exporter_->export_block(block));
-  const Address imported = must(importer().open(handle_of(shared))) + shared.offset;
+  const Address imported = must(importer().import(handle_of(shared))) + shared.offset;
   for (std::size_t at = 0; at < kSize; at += kMiB)
     ASSERT_EQ(byte_at(imported + at), static_cast<char>(at / kMiB));
   byte_at(imported + kSize - 1) = 'x';
@@ -57,14 +57,14 @@ TEST_F(Sharing, SmallBlocksOfOnePageShareOneCountedImport) {
   std::vector<Address> bases;
   bases.reserve(1500);
   for (int i = 0; i < 1500; ++i)
-    bases.push_back(must(importer().open(handle_of(must(exporter_->export_block(allocate(kKiB)))))));
+    bases.push_back(must(importer().import(handle_of(must(exporter_->export_block(allocate(kKiB)))))));
   EXPECT_THAT(bases, ::testing::Each(bases.front()));
   for (const Address base : bases) {
     byte_at(base) = 1;
-    must(importer().close(base));
+    must(importer().close_import(base));
   }
   EXPECT_EQ(mprotect(to_pointer(bases.front()), kGranule, PROT_NONE), -1) << "its addresses are still taken";
-  EXPECT_THAT(importer().close(bases.front()).message(), HasSubstr("not the base of an open import"));
+  EXPECT_THAT(importer().close_import(bases.front()).message(), HasSubstr("not the base of an open import"));
 }
 
 TEST_F(Sharing, AnImportOutlivesItsExporterButANewOneIsRefused) {
@@ -73,18 +73,18 @@ TEST_F(Sharing, AnImportOutlivesItsExporterButANewOneIsRefused) {
   const std::string first = handle_of(must(exporter_->export_block(block)));
   const Address freed = allocate(kGranule);
   const std::string second = handle_of(must(exporter_->export_block(freed)));
-  EXPECT_EQ(byte_at(must(importer().open(first))), 'x');
+  EXPECT_EQ(byte_at(must(importer().import(first))), 'x');
   must(exporter_->free(freed));
-  EXPECT_THAT(importer().open(second).message(), HasSubstr("has freed that memory"));
+  EXPECT_THAT(importer().import(second).message(), HasSubstr("has freed that memory"));
   exporter_.reset();
-  EXPECT_THAT(importer().open(second).message(), HasSubstr("has exited"));
-  EXPECT_TRUE(importer().open(first).ok());
+  EXPECT_THAT(importer().import(second).message(), HasSubstr("has exited"));
+  EXPECT_TRUE(importer().import(first).ok());
 }
 
 TEST_F(Sharing, AnExporterThatDoesNotAnswerIsAnErrorNotAHang) {
   const PagesHandle handle{must(make_secret()), must(make_secret())};
   const Descriptor deaf = must(Channel::listen(handle.exporter));
-  EXPECT_THAT(importer().open(handle.encode()).message(), HasSubstr("does not answer"));
+  EXPECT_THAT(importer().import(handle.encode()).message(), HasSubstr("does not answer"));
 }
 
 TEST_F(Sharing, ADamagedNewerOrInventedHandleIsRefused) {
@@ -92,12 +92,12 @@ TEST_F(Sharing, ADamagedNewerOrInventedHandleIsRefused) {
   for (std::size_t i = 0; i < good.size(); ++i) {
     std::string flipped = good;
     flipped[i] = static_cast<char>(flipped[i] ^ 2);
-    EXPECT_THAT(importer().open(flipped).message(), HasSubstr(i == 5 ? "newer darn" : "damaged"));
-    EXPECT_THAT(importer().open(good.substr(0, i)).message(), HasSubstr("damaged"));
+    EXPECT_THAT(importer().import(flipped).message(), HasSubstr(i == 5 ? "newer darn" : "damaged"));
+    EXPECT_THAT(importer().import(good.substr(0, i)).message(), HasSubstr("damaged"));
   }
   PagesHandle invented = must(PagesHandle::decode(good));
   invented.token = must(make_secret());
-  EXPECT_FALSE(importer().open(invented.encode()).ok());
+  EXPECT_FALSE(importer().import(invented.encode()).ok());
 }
 
 TEST_F(Sharing, AnotherUserIsRefused) {

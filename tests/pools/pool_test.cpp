@@ -68,7 +68,7 @@ TEST(Pools, MisuseIsNamed) {
   EXPECT_THAT(device.begin_route(std::make_shared<Route>(kPool, darn_route{})).message(),
               HasSubstr("has a route"));
   EXPECT_THAT(device.release_pool(kPool).message(), HasSubstr("more often than it was retained"));
-  EXPECT_THAT(device.set_pool_flag(kPool, DARN_POOL_PLAIN, true).message(),
+  EXPECT_THAT(device.set_pool_flag(kPool, DARN_POOL_NO_SPLIT, true).message(),
               HasSubstr("has allocated already"));
 }
 
@@ -97,7 +97,7 @@ TEST(Pools, EachSourceGetsItsOwnSegmentsBackAndOutlivesThem) {
 TEST(Pools, OneOfSegmentsReleasesAnIdleSegmentToFitALargerOne) {
   Rig rig;
   const InPool routed(rig, kPool);
-  must(rig.device().set_pool_flag(kPool, DARN_POOL_PLAIN, true));
+  must(rig.device().set_strategy(kPool, DARN_STRATEGY_SEGMENTS));
   rig.free(rig.allocate_busy(2400 * kMiB));
   rig.allocate(2800 * kMiB);
   EXPECT_EQ(rig.stats().segments.all.current, 1);

@@ -19,6 +19,7 @@ class FakeDevice final : public Device {
     return MemoryInfo{gpu_.options_.capacity - gpu_.in_use_, gpu_.options_.capacity};
   }
 
+  std::string name() override { return "fake"; }
   std::string pci_address() override { return {}; }
 
   Result<PageFlags> page_support() override {
@@ -108,6 +109,8 @@ class FakeDevice final : public Device {
 
   Result<Address> allocate_segment(std::size_t size) override {
     FAKE_CALL;
+    gpu_.last_segment_request = size;
+    size = round_up(size, kAlignment);
     DARN_LET(bytes, gpu_.take_memory(size));
     const Range range = Range::sized(gpu_.take_addresses(size), size);
     gpu_.mappings_[range.begin] = {.addresses = range, .bytes = bytes, .accessible = true};
@@ -149,6 +152,23 @@ class FakeDevice final : public Device {
   Status admit_peer(Device& /*accessor*/) override {
     FAKE_CALL;
     gpu_.has_peer_ = true;
+    return {};
+  }
+
+  // No byte moves: a copy is work on whichever of its ends this GPU maps.
+  Status copy(Address to, Address from, std::size_t size, StreamHandle stream) override {
+    std::unique_lock lock(gpu_.mutex_);
+    DARN_TRY(gpu_.enter(__func__));
+    std::vector ends{Range::sized(to, size), Range::sized(from, size)};
+    std::erase_if(ends, [&](Range end) { return !is_mapped(end); });
+    lock.unlock();
+    for (const Range end : ends) gpu_.launch(stream, end);
+    return {};
+  }
+
+  Status wait(StreamHandle stream) override {
+    FAKE_CALL;
+    gpu_.complete(gpu_.stream_state(stream).known);
     return {};
   }
 

@@ -16,7 +16,8 @@ void FakeGpu::complain(const std::string& what) { complaints_.push_back(what); }
 
 Status FakeGpu::enter(const std::string& call) {
   ++calls_[call];
-  if (failing_.contains(call)) return {DARN_DRIVER_ERROR, call + " is not permitted"};
+  if (failing_.contains(call) || failing_.contains("*"))
+    return {DARN_DRIVER_ERROR, call + " is not permitted"};
   if (!countdown_ || (*countdown_)-- > 0) return {};
   countdown_.reset();
   return {injected_code_, call + " failed by injection"};
@@ -208,6 +209,11 @@ void FakeGpu::fail_after(std::size_t skipped, darn_status code) {
 bool FakeGpu::disarm() {
   const std::lock_guard lock(mutex_);
   return !std::exchange(countdown_, std::nullopt).has_value();
+}
+
+void FakeGpu::stop_failing() {
+  const std::lock_guard lock(mutex_);
+  failing_.clear();
 }
 
 void FakeGpu::always_fail(const std::string& name) {

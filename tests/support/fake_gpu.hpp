@@ -65,12 +65,14 @@ class FakeGpu {
   // Makes the call after the next `skipped` fail, once. disarm() says whether it did.
   void fail_after(std::size_t skipped, darn_status code = DARN_DRIVER_ERROR);
   bool disarm();
-  void always_fail(const std::string& name);
+  void always_fail(const std::string& name);  // "*" for every call
+  void stop_failing();
 
   // Runs, unlocked, before each query of an event, so that work can finish while the allocator waits.
   std::function<void()> on_query;
 
   std::atomic<bool> has_context{false};
+  std::size_t last_segment_request = 0;
   bool is_current = false;
   std::size_t pinnable = kMaxRequest;
 

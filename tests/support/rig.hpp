@@ -33,6 +33,8 @@ inline Settings impatient(Settings settings = {}) {
   return settings;
 }
 
+inline Settings with(const char* settings) { return impatient(must(parse_settings(settings, {}))); }
+
 // An allocator on two fake GPUs. It fails the test if either has complained, or if anything leaks.
 class Rig {
  public:

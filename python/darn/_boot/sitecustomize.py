@@ -1,4 +1,4 @@
-"""Installs darn when the program imports torch.
+"""Installs darn when the program imports PyTorch, CuPy or Numba's CUDA support.
 
 `darn run` puts this folder on PYTHONPATH, so every Python process of the job runs this file first, even one
 of an environment in which darn is not installed.
@@ -27,19 +27,24 @@ def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
         spec.loader.exec_module(module)
 
 
-def _install(torch: ModuleType) -> None:
-    if not hasattr(torch, "cuda"):
-        return  # some other module of that name
-    if torch.version.cuda is None:
-        print(f"darn: torch {torch.__version__} has no CUDA; running without darn", file=sys.stderr)
+# For each framework's module, a name that tells it from other modules that are called the same.
+_FRAMEWORKS = {"torch": "cuda", "cupy": "cuda", "numba.cuda": "set_memory_manager"}
+
+
+def _install(module: ModuleType) -> None:
+    if not hasattr(module, _FRAMEWORKS[module.__name__]):
+        return
+    framework = module.__name__.partition(".")[0]
+    if framework == "torch" and not (module.version.cuda or getattr(module.version, "hip", None)):
+        print(f"darn: torch {module.__version__} has no CUDA; running without darn", file=sys.stderr)
         return
     if "darn" not in sys.modules:
         _execute(importlib.machinery.PathFinder.find_spec("darn", [os.path.realpath(f"{_BOOT}/../..")]))
-    importlib.import_module("darn.torch").install()
+    importlib.import_module(f"darn.{framework}").install()
 
 
 class _InstallingLoader:
-    """Stands in for torch's loader until the module is executed."""
+    """Stands in for a framework's loader until the module is executed."""
 
     def __init__(self, loader: Any) -> None:  # noqa: ANN401
         self._loader = loader
@@ -53,20 +58,20 @@ class _InstallingLoader:
         self._loader.exec_module(module)
         try:
             _install(module)
-        except RuntimeError as error:
+        except (RuntimeError, ImportError) as error:
             # An ordinary error would be swallowed by optional imports, and torch cannot be imported twice.
             # The message comes first, because a thread drops SystemExit in silence.
             print(f"darn: {error}", file=sys.stderr, flush=True)
             raise SystemExit(1) from None
 
 
-class _TorchFinder:
-    """Stays in place after a lookup, since programs look for torch without importing it."""
+class _Finder:
+    """Stays in place after a lookup, since programs look for frameworks without importing them."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name != "torch":
+        if name not in _FRAMEWORKS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -79,10 +84,9 @@ class _TorchFinder:
 
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _BOOT]
-    if "torch" in sys.modules:
-        _install(sys.modules["torch"])
-    else:
-        sys.meta_path.insert(0, _TorchFinder())
+    sys.meta_path.insert(0, _Finder())
+    for name in _FRAMEWORKS.keys() & sys.modules.keys():
+        _install(sys.modules[name])
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # the one that this file hides
 
 

@@ -6,16 +6,15 @@
 
 #include "base/text.hpp"
 #include "driver/cuda/cuda_library.hpp"
+#include "driver/vendor.hpp"
 
 namespace darn::core {
 namespace {
 
 #define DARN_CUDA(function, ...) cuda_.check(cuda_.function(__VA_ARGS__), #function)
 
-CUstream native(StreamHandle stream) {
-  return static_cast<CUstream>(to_pointer(static_cast<Address>(stream)));
-}
-CUevent native(Event event) { return static_cast<CUevent>(to_pointer(static_cast<Address>(event))); }
+CUstream native(StreamHandle stream) { return to_native<CUstream>(stream); }
+CUevent native(Event event) { return to_native<CUevent>(event); }
 
 CUmemAccessDesc read_write(CUdevice device) {
   CUmemAccessDesc access{};
@@ -25,11 +24,12 @@ CUmemAccessDesc read_write(CUdevice device) {
   return access;
 }
 
-std::vector<GraphNode> to_nodes(const CUgraphNode* nodes, std::size_t count) {
-  std::vector<GraphNode> converted(count);
-  std::transform(nodes, nodes + count, converted.begin(),
-                 [](CUgraphNode node) { return GraphNode{to_address(node)}; });
-  return converted;
+using PrimaryContext = std::shared_ptr<CUctx_st>;
+
+Result<PrimaryContext> retain_context(const CudaLibrary& cuda, CUdevice device) {
+  CUcontext context = nullptr;
+  DARN_TRY(cuda.check(cuda.cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain"));
+  return PrimaryContext(context, [&cuda, device](CUcontext) { cuda.cuDevicePrimaryCtxRelease(device); });
 }
 
 // Makes a context current, and lets the thread make calls that another thread's capture would otherwise
@@ -60,9 +60,8 @@ class Scope {
 // One GPU, through its primary context: the one that the CUDA runtime, and so every framework, uses.
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const CudaLibrary& cuda, CUdevice device, CUcontext context)
-      : cuda_(cuda), device_(device), context_(context), access_{read_write(device)} {}
-  ~CudaDevice() override { cuda_.cuDevicePrimaryCtxRelease(device_); }
+  CudaDevice(const CudaLibrary& cuda, CUdevice device, PrimaryContext context)
+      : cuda_(cuda), device_(device), retained_(std::move(context)), access_{read_write(device)} {}
 
   Result<MemoryInfo> memory_info() override {
     const Scope scope(cuda_, context_);
@@ -71,10 +70,13 @@ class CudaDevice final : public Device {
     return info;
   }
 
+  std::string name() override {
+    return read_text(
+        [&](char* text, int size) { return DARN_CUDA(cuDeviceGetName, text, size, device_).ok(); });
+  }
   std::string pci_address() override {
-    std::array<char, 32> text{};
-    return cuda_.cuDeviceGetPCIBusId(text.data(), text.size() - 1, device_) == CUDA_SUCCESS ? text.data()
-                                                                                            : "";
+    return read_text(
+        [&](char* text, int size) { return DARN_CUDA(cuDeviceGetPCIBusId, text, size, device_).ok(); });
   }
 
   Result<PageFlags> page_support() override {
@@ -85,10 +87,7 @@ class CudaDevice final : public Device {
     std::size_t granularity = 0;
     DARN_TRY(DARN_CUDA(cuMemGetAllocationGranularity, &granularity, &properties,
                        CU_MEM_ALLOC_GRANULARITY_MINIMUM));
-    if (granularity == 0 || kGranule % granularity != 0) {
-      return Status(DARN_UNAVAILABLE,
-                    concat("the device maps memory in units of ", format_bytes(granularity)));
-    }
+    DARN_TRY(check_granularity(granularity));
     return PageFlags{.exportable = has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
                      .rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)};
   }
@@ -166,8 +165,7 @@ class CudaDevice final : public Device {
     const auto& peer = static_cast<CudaDevice&>(accessor);
     int possible = 0;
     DARN_TRY(DARN_CUDA(cuDeviceCanAccessPeer, &possible, peer.device_, device_));
-    if (possible == 0)
-      return {DARN_UNAVAILABLE, concat("GPU ", peer.device_, " cannot access GPU ", device_)};
+    if (possible == 0) return no_peer_access(peer.device_, device_);
     const Scope scope(cuda_, peer.context_);
     const CUresult result = cuda_.cuCtxEnablePeerAccess(context_, 0);
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
@@ -177,6 +175,24 @@ class CudaDevice final : public Device {
       access_.push_back(read_write(peer.device_));
     }
     return {};
+  }
+
+  // Without peer access, the plain copy refuses mapped memory of two devices.
+  Status copy(Address to, Address from, std::size_t size, StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    const std::optional<CUdevice> target = device_holding(to);
+    const std::optional<CUdevice> source = device_holding(from);
+    if (!target || !source || target == source)
+      return DARN_CUDA(cuMemcpyAsync, to, from, size, native(stream));
+    DARN_LET(target_context, retain_context(cuda_, *target));
+    DARN_LET(source_context, retain_context(cuda_, *source));
+    return DARN_CUDA(cuMemcpyPeerAsync, to, target_context.get(), from, source_context.get(), size,
+                     native(stream));
+  }
+
+  Status wait(StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuStreamSynchronize, native(stream));
   }
 
   Result<SharedPage> export_page(PageHandle page, std::size_t size) override {
@@ -274,7 +290,7 @@ class CudaDevice final : public Device {
 
   Result<std::vector<GraphNode>> dependencies(GraphNode of) override {
     const Scope scope(cuda_, context_);
-    auto* const node = static_cast<CUgraphNode>(to_pointer(static_cast<Address>(of)));
+    auto* const node = to_native<CUgraphNode>(of);
     std::size_t count = 0;
     DARN_TRY(cuda_.check(cuda_.get_node_edges(node, nullptr, nullptr, &count), "cuGraphNodeGetDependencies"));
     std::vector<CUgraphNode> nodes(count);
@@ -328,6 +344,16 @@ class CudaDevice final : public Device {
     return cuda_.cuDeviceGetAttribute(&value, attribute, device_) == CUDA_SUCCESS && value != 0;
   }
 
+  std::optional<CUdevice> device_holding(Address address) const {
+    unsigned type = 0;
+    int ordinal = 0;
+    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, 2> values{&type, &ordinal};
+    const bool known =
+        cuda_.cuPointerGetAttributes(2, attributes.data(), values.data(), address) == CUDA_SUCCESS;
+    return known && type == CU_MEMORYTYPE_DEVICE ? std::optional(ordinal) : std::nullopt;
+  }
+
   CUmemAllocationProp page_properties(PageFlags flags) const {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -340,7 +366,8 @@ class CudaDevice final : public Device {
 
   const CudaLibrary& cuda_;
   CUdevice device_;
-  CUcontext context_;
+  PrimaryContext retained_;
+  CUcontext context_ = retained_.get();
   std::mutex access_mutex_;
   std::vector<CUmemAccessDesc> access_;
 };
@@ -367,9 +394,8 @@ class CudaDriver final : public Driver {
 
   Result<std::unique_ptr<Device>> open(int ordinal) override {
     CUdevice device = 0;
-    CUcontext context = nullptr;
     DARN_TRY(DARN_CUDA(cuDeviceGet, &device, ordinal));
-    DARN_TRY(DARN_CUDA(cuDevicePrimaryCtxRetain, &context, device));
+    DARN_LET(context, retain_context(cuda_, device));
     return std::unique_ptr<Device>(std::make_unique<CudaDevice>(cuda_, device, context));
   }
 

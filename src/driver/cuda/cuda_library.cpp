@@ -1,19 +1,11 @@
 #include "driver/cuda/cuda_library.hpp"
 
-#include <dlfcn.h>
-
-#include "base/text.hpp"
+#include "driver/vendor.hpp"
 
 namespace darn::core {
 namespace {
 
-template <typename Function>
-Status bind(void* library, Function*& function, const char* symbol) {
-  function = reinterpret_cast<Function*>(dlsym(library, symbol));
-  if (function != nullptr) return {};
-  return {DARN_UNAVAILABLE,
-          concat("the NVIDIA driver lacks ", symbol, "; darn needs a driver for CUDA 12 or later")};
-}
+constexpr const char* kTooOld = "; darn needs a driver for CUDA 12 or later";
 
 darn_status classify(CUresult result) {
   switch (result) {
@@ -36,15 +28,14 @@ Result<CudaLibrary> CudaLibrary::load() {
     return Status(DARN_UNAVAILABLE, concat("no NVIDIA driver was found (", dlerror(), ")"));
   }
   CudaLibrary cuda;
-#define DARN_NAME(symbol) #symbol
-#define DARN_BIND(function) DARN_TRY(bind(library, cuda.function, DARN_NAME(function)));
+#define DARN_BIND(function) \
+  DARN_TRY(bind_symbol(library, cuda.function, DARN_SYMBOL_NAME(function), kTooOld));
   DARN_CUDA_FUNCTIONS(DARN_BIND)
 #undef DARN_BIND
-#undef DARN_NAME
-  DARN_TRY(bind(library, cuda.get_capture_info, "cuStreamGetCaptureInfo_v2"));
-  bind(library, cuda.get_capture_edges, "cuStreamGetCaptureInfo_v3").ignore();
-  bind(library, cuda.get_node_edges, "cuGraphNodeGetDependencies_v2").ignore();
-  bind(library, cuda.record_context_event, "cuCtxRecordEvent").ignore();
+  DARN_TRY(bind_symbol(library, cuda.get_capture_info, "cuStreamGetCaptureInfo_v2", kTooOld));
+  bind_symbol(library, cuda.get_capture_edges, "cuStreamGetCaptureInfo_v3").ignore();
+  bind_symbol(library, cuda.get_node_edges, "cuGraphNodeGetDependencies_v2").ignore();
+  bind_symbol(library, cuda.record_context_event, "cuCtxRecordEvent").ignore();
   return cuda;
 }
 

@@ -22,6 +22,11 @@ namespace darn::core {
   X(cuCtxGetDevice)                    \
   X(cuMemHostRegister)                 \
   X(cuMemHostUnregister)               \
+  X(cuDeviceGetName)                   \
+  X(cuPointerGetAttributes)            \
+  X(cuMemcpyAsync)                     \
+  X(cuMemcpyPeerAsync)                 \
+  X(cuStreamSynchronize)               \
   X(cuCtxGetCurrent)                   \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \

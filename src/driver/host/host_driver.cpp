@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <mutex>
 #include <unordered_map>
 
@@ -26,6 +27,7 @@ class HostDevice final : public Device {
     return MemoryInfo{capacity_ - used_, capacity_};
   }
 
+  std::string name() override { return "host memory"; }
   std::string pci_address() override { return {}; }
 
   Result<PageFlags> page_support() override { return PageFlags{.exportable = true}; }
@@ -78,7 +80,7 @@ class HostDevice final : public Device {
     const std::lock_guard lock(mutex_);
     DARN_TRY(check_room(size));
     DARN_LET(address, map_aligned(size, PROT_READ | PROT_WRITE));
-    used_ += size;
+    used_ += round_up(size, kAlignment);
     return address;
   }
 
@@ -92,6 +94,12 @@ class HostDevice final : public Device {
   Status pin(Range /*range*/) override { return {}; }
   Status unpin(Range /*range*/) override { return {}; }
   Status admit_peer(Device& /*accessor*/) override { return {}; }
+
+  Status copy(Address to, Address from, std::size_t size, StreamHandle /*stream*/) override {
+    std::memmove(to_pointer(to), to_pointer(from), size);
+    return {};
+  }
+  Status wait(StreamHandle /*stream*/) override { return {}; }
 
   Result<SharedPage> export_page(PageHandle handle, std::size_t size) override {
     const std::lock_guard lock(mutex_);

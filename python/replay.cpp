@@ -26,12 +26,12 @@ struct Replayed : ReplayReport {
   std::string backend;
 };
 
-// `backend` is "cuda", "host", or "auto" for the first of those that works.
+// `backend` is as in the settings; "auto" falls back on the host.
 Replayed replay_trace(const Trace& trace, const std::string& backend, const std::optional<std::string>& limit,
                       int passes) {
   Settings settings = unwrap(settings_from_environment());
   if (limit) settings.limit = unwrap(parse_amount(*limit));
-  if (backend != "auto") settings.backend = backend == "host" ? Backend::kHost : Backend::kCuda;
+  if (backend != "auto") settings = unwrap(parse_settings("backend:" + backend, settings));
 
   Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
   if (!created.ok() && backend == "auto") {
@@ -44,7 +44,7 @@ Replayed replay_trace(const Trace& trace, const std::string& backend, const std:
 
 }  // namespace
 
-NB_MODULE(_native, module) {
+NB_MODULE(_replay, module) {
   module.attr("version") = DARN_VERSION;
 
   const nb::class_<Trace> trace_class(module, "Trace");

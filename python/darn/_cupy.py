@@ -1,0 +1,41 @@
+"""The two functions that CuPy calls for memory."""
+
+from cupy import cuda
+
+from . import _heap
+from ._errors import OutOfMemoryError
+
+_devices: list[int] = []
+
+
+class _CupyOutOfMemoryError(cuda.memory.OutOfMemoryError):  # type: ignore[misc]
+    """The type that CuPy's programs catch, with darn's message."""
+
+    def __init__(self, size: int, reserved: int, message: str) -> None:
+        super().__init__(size, reserved)
+        self._facts = size, reserved, message
+        self.args = (message,)
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, str]]:
+        return type(self), self._facts
+
+
+def allocate(size: int) -> cuda.MemoryPointer:
+    """CuPy names no stream, so the block belongs to the current one, and keeps that alive."""
+    if size == 0:
+        return cuda.MemoryPointer(cuda.Memory(0), 0)
+    device, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+    if device not in _devices:
+        # CuPy turns peer access on by itself, but that does not cover mapped memory.
+        _heap.enable_peer_group([*_devices, device])
+        _devices.append(device)
+    try:
+        block = _heap.allocate(device, size, stream.ptr, stream)
+    except OutOfMemoryError as error:
+        raise _CupyOutOfMemoryError(size, _heap.stats(device)["reserved_bytes"], str(error)) from None
+    return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, size, block, device), 0)
+
+
+def allocate_pinned(size: int) -> cuda.PinnedMemoryPointer:
+    """CuPy itself holds on to such memory until its copies have finished."""
+    return cuda.PinnedMemoryPointer(_heap.allocate_pinned(cuda.runtime.getDevice(), size), 0)

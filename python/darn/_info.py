@@ -1,0 +1,32 @@
+"""The text of `darn info`."""
+
+from . import _heap, _replay
+from ._errors import DarnError
+
+
+def report() -> str:
+    settings = _heap.settings()
+    width = max(map(len, settings))
+    lines = [f"darn {_replay.version}", "", *_devices(), "", "Settings:"]
+    return "\n".join(lines + [f"  {key:{width}}  {value}" for key, value in settings.items()])
+
+
+def _devices() -> list[str]:
+    try:
+        count = _heap.device_count()
+    except DarnError as error:
+        return [f"No GPU can be used: {error}.", "`darn replay` still works, on host memory."]
+    return [line for device in range(count) for line in _device(device)]
+
+
+def _device(device: int) -> list[str]:
+    try:
+        facts = _heap.describe(device)
+    except DarnError as error:
+        return [f"Device {device} cannot be used: {error}."]
+    total, free, limit = (f"{facts[f'{key}_bytes'] / 2**30:,.1f} GiB" for key in ("total", "free", "limit"))
+    return [
+        f"Device {device}: {facts['name']} ({facts['backend']})",
+        f"  memory    {total}, of which {free} are free; darn may hold {limit}",
+        f"  strategy  {facts['strategy']}, because {facts['strategy_reason']}",
+    ]

@@ -1,0 +1,36 @@
+"""The process's heap, whichever frameworks use it.
+
+The compiled module is imported late: `darn run` may load this package into another version of Python, where
+only the PyTorch adapter works.
+"""
+
+
+def configure(settings: str) -> None:
+    """Applies settings such as "strategy:bins,limit:80%" on top of those in DARN_CONFIG.
+
+    Once darn is in use, only `limit` can change.
+    """
+    from . import _heap
+
+    _heap.configure(settings)
+
+
+def stats(device: int = 0) -> dict[str, int]:
+    """A device's live_bytes, pending_bytes and reserved_bytes, with peak_live_bytes and peak_reserved_bytes."""
+    from . import _heap
+
+    return _heap.stats(device)
+
+
+def pinned_stats() -> dict[str, int]:
+    """The same as stats(), for pinned host memory."""
+    from . import _heap
+
+    return _heap.pinned_stats()
+
+
+def trim() -> None:
+    """Gives idle memory back, on every device and on the host."""
+    from . import _heap
+
+    _heap.trim()

@@ -1,0 +1,54 @@
+"""Numba's memory-manager plugin. Host memory stays with Numba."""
+
+import ctypes
+import weakref
+
+from numba import cuda
+from numba.cuda.cudadrv import driver
+
+from . import _heap, _library
+from ._errors import DarnError
+
+
+class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
+    """Numba names no stream, and counts on a free that waits; darn's "any stream" gives it that."""
+
+    interface_version = 1
+
+    def initialize(self) -> None:
+        _library.check_settings()
+
+    def memalloc(self, size: int) -> cuda.MemoryPointer:
+        block = _heap.allocate(self._device, size, _heap.ANY_STREAM, None)
+        return cuda.MemoryPointer(
+            weakref.proxy(self.context), _to_pointer(block.ptr), size, finalizer=block.free
+        )
+
+    def get_memory_info(self) -> cuda.MemoryInfo:
+        facts = _heap.describe(self._device)
+        return cuda.MemoryInfo(free=facts["free_bytes"], total=facts["total_bytes"])
+
+    def get_ipc_handle(self, memory: cuda.MemoryPointer) -> cuda.IpcHandle:
+        if _heap.describe(self._device)["strategy"] == "stitch":
+            raise DarnError("Numba's IPC handles need plain segments; set DARN_CONFIG=strategy:segments")
+        return super().get_ipc_handle(memory)
+
+    @property
+    def _device(self) -> int:
+        return int(self.context.device.id)
+
+
+def _to_pointer(address: int) -> object:
+    """Older releases of Numba may call the driver through ctypes."""
+    binding = getattr(driver, "binding", None)
+    return ctypes.c_void_p(address) if binding is None else binding.CUdeviceptr(address)
+
+
+def install() -> None:
+    contexts = [device.primary_context for device in driver.driver.devices.values()]
+    if any(context and not isinstance(context.memory_manager, MemoryManager) for context in contexts):
+        raise DarnError(
+            "Numba already uses a GPU, with its own memory manager. Call darn.numba.install() earlier, "
+            "or start the program with `darn run`."
+        )
+    cuda.set_memory_manager(MemoryManager)

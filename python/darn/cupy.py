@@ -1,0 +1,15 @@
+"""darn as CuPy's allocator."""
+
+from ._errors import require
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Makes darn CuPy's allocator of device and pinned memory. Earlier arrays stay with CuPy's pools."""
+    cuda = require("cupy.cuda", "CuPy", "cupy-cuda13x")
+    from . import _cupy, _library
+
+    _library.check_settings()
+    cuda.set_allocator(_cupy.allocate)
+    cuda.set_pinned_memory_allocator(_cupy.allocate_pinned)

@@ -1,0 +1,114 @@
+// The process's heap, for Python. It uses only the public interface.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <cstdint>
+
+#include "darn/darn.hpp"
+
+namespace nb = nanobind;
+
+namespace {
+
+// `ptr` and `size` are the names that CuPy reads. A free seldom waits, so it keeps the GIL.
+class Block {
+ public:
+  Block(void* address, std::size_t size, darn_status (*deleter)(void*), nb::object kept = {})
+      : address_(address), size_(size), deleter_(deleter), kept_(std::move(kept)) {}
+  ~Block() { free(); }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(address_); }
+  std::size_t size() const { return size_; }
+  void free() { deleter_(std::exchange(address_, nullptr)); }
+
+ private:
+  void* address_;
+  std::size_t size_;
+  darn_status (*deleter_)(void*);
+  nb::object kept_;
+};
+
+// A request may wait, and another thread's callback may need the GIL meanwhile.
+template <typename Call>
+auto without_gil(Call call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
+Block* allocate(int device, std::size_t size, std::intptr_t stream, nb::object kept) {
+  auto* const handle = reinterpret_cast<darn::Stream>(stream);  // NOLINT(performance-no-int-to-ptr)
+  return new Block(without_gil([&] { return darn::Device(device).allocate(size, handle); }), size, darn_free,
+                   std::move(kept));
+}
+
+Block* allocate_pinned(int device, std::size_t size) {
+  return new Block(without_gil([&] { return darn::pinned::allocate(size, device); }), size, darn_free_pinned);
+}
+
+std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
+  return {{"live_bytes", stats.live_bytes.all.current},
+          {"peak_live_bytes", stats.live_bytes.all.peak},
+          {"pending_bytes", stats.active_bytes.all.current - stats.live_bytes.all.current},
+          {"reserved_bytes", stats.reserved_bytes.all.current},
+          {"peak_reserved_bytes", stats.reserved_bytes.all.peak}};
+}
+
+nb::dict describe(int device) {
+  constexpr std::array kStrategies{"stitch", "segments", "bins", "none"};
+  const darn::DeviceInfo info = darn::Device(device).info();
+  nb::dict facts;
+  facts["name"] = info.name;
+  facts["backend"] = info.backend;
+  facts["strategy"] = kStrategies.at(info.strategy);
+  facts["strategy_reason"] = info.strategy_reason;
+  facts["total_bytes"] = info.total_bytes;
+  facts["free_bytes"] = info.free_bytes;
+  facts["limit_bytes"] = info.limit_bytes;
+  return facts;
+}
+
+void trim() {
+  for (int device = 0; device < darn::device_count(); ++device) darn::Device(device).trim();
+  darn::pinned::trim();
+}
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const darn::Error& error) {
+    const char* type = error.status() == DARN_OUT_OF_MEMORY ? "OutOfMemoryError" : "DarnError";
+    PyErr_SetString(nb::module_::import_("darn._errors").attr(type).ptr(), error.what());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_heap, module) {
+  nb::set_leak_warnings(false);  // arrays may outlive the interpreter
+  nb::register_exception_translator(raise_in_python);
+  const nb::call_guard<nb::gil_scoped_release> no_gil;
+
+  nb::class_<Block>(module, "Block")
+      .def_prop_ro("ptr", &Block::address)
+      .def_prop_ro("size", &Block::size)
+      .def("free", &Block::free);
+
+  module.attr("ANY_STREAM") = reinterpret_cast<std::intptr_t>(DARN_ANY_STREAM);
+  module.def("allocate", allocate, nb::arg("device"), nb::arg("size"), nb::arg("stream"),
+             nb::arg("kept").none());
+  module.def("allocate_pinned", allocate_pinned);
+  module.def("enable_peer_group", darn::enable_peer_group, no_gil);
+  module.def("configure", darn::configure);
+  module.def("settings", darn::settings);
+  module.def("device_count", darn::device_count);
+  module.def("describe", describe);
+  module.def("stats", [](int device) { return summarize(darn::Device(device).stats()); }, no_gil);
+  module.def("pinned_stats", [] { return summarize(darn::pinned::stats()); });
+  module.def("trim", trim, no_gil);
+}

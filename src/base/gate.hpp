@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/result.hpp"
+
+namespace darn::core {
+
+// Lets one thread keep all others from taking memory from the driver or giving it back. Passes and holds both
+// nest. A thread that waits here must hold no lock that the holder may need.
+class Gate {
+ public:
+  class Pass {
+   public:
+    explicit Pass(Gate& gate);  // waits
+    Pass(Gate& gate, std::try_to_lock_t /*tag*/) : gate_(gate.try_enter() ? &gate : nullptr) {}
+    ~Pass();
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+
+    explicit operator bool() const { return gate_ != nullptr; }
+
+   private:
+    Gate* gate_;
+  };
+
+  void hold();  // waits for the passes of other threads
+  Status resume();
+
+ private:
+  bool try_enter();
+  void leave();
+
+  std::atomic<int> passing_threads_{0};
+  std::atomic<std::thread::id> holder_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int holds_ = 0;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "base/units.hpp"
+#include "darn/types.h"
+
+namespace darn::core {
+
+// Bin N holds blocks of `growth` to the power of N bytes.
+struct Bins {
+  std::size_t growth = 8;
+  std::size_t smallest = 3;
+  std::size_t largest = 10;
+  std::size_t most_cached = 10 * kGiB;
+};
+
+// How a pool cuts its memory into blocks, and what it keeps. The defaults are those of cached segments.
+class Strategy {
+ public:
+  static std::unique_ptr<const Strategy> create(darn_strategy kind, const Bins& bins);
+  virtual ~Strategy() = default;
+
+  // Whether it maps pages where it can. The other answers hold where it cannot.
+  virtual bool stitches() const { return false; }
+
+  // Whether any hole that is large enough will do, and all idle memory is kept. Only then can requests and
+  // frees stay on the warm path.
+  virtual bool splits() const { return true; }
+
+  virtual std::size_t block_size(std::size_t requested) const;
+  virtual std::size_t driver_request(std::size_t requested) const;  // the segment to get when nothing fits
+  virtual bool reuses(std::size_t /*hole*/, std::size_t /*block*/) const { return true; }
+
+  // Whether an idle segment stays, when the pool holds `unused` bytes that are not live.
+  virtual bool keeps(std::size_t /*segment*/, std::size_t /*unused*/) const { return true; }
+};
+
+}  // namespace darn::core

@@ -1,0 +1,87 @@
+import sys
+
+import pytest
+
+from processes import darn, error, output, run
+
+
+def settings_shown(text):
+    lines = output(darn("info", env={"DARN_CONFIG": text})).partition("Settings:\n")[2].splitlines()
+    return dict(map(str.split, lines))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "strategy:bins,limit:80%,hand_over:off",
+        " Strategy = CUB , LIMIT: 80 % ,hand_over=0, ",
+        '"strategy:bins;limit:80%;hand_over:False"\r',
+    ],
+)
+def test_info_shows_the_settings_in_force_however_they_were_typed(text):
+    assert settings_shown(text) == settings_shown("") | {
+        "strategy": "bins",
+        "limit": "80%",
+        "hand_over": "off",
+    }
+
+
+def test_what_info_shows_can_be_given_back():
+    shown = settings_shown("limit:1.5G,min_bin:4,log_growth_step:1000,strategy:thc")
+    assert settings_shown(",".join(f"{key}:{value}" for key, value in shown.items())) == shown
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("hand_over", "'hand_over': it has no value"),
+        ("limit:[1G,2G", "'[1G' is not a size"),
+        ("strategy:cnmem", "'cnmem' is not one of stitch, segments, bins, none"),
+        ("log_evnts:on", "did you mean 'log_events'?"),
+        ("bin_growth:1", "'1' is not a whole number from 2"),
+        ("min_bin:11", "min_bin, 11, is above max_bin, 10"),
+    ],
+)
+def test_a_mistake_names_the_variable_and_the_token(text, named):
+    message = error(darn("info", env={"DARN_CONFIG": text}))
+    assert "DARN_CONFIG" in message
+    assert named in message
+
+
+def test_info_names_each_device_and_the_reason_for_its_strategy():
+    shown = output(darn("info", env={"DARN_CONFIG": "backend:host,limit:2G"}))
+    assert "Device 0: host memory (host)" in shown
+    assert "may hold 2.0 GiB" in shown
+    assert "stitch, because the device maps pages" in shown
+
+
+def test_info_says_plainly_when_there_is_no_gpu():
+    assert "No GPU can be used: " in output(
+        darn("info", env={"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"})
+    )
+
+
+def test_python_can_configure_count_and_trim():
+    program = """
+import darn
+from darn import _heap
+darn.configure("backend:host")
+block = _heap.allocate(0, 1000, 0, None)
+print(darn.stats()["live_bytes"], darn.pinned_stats()["live_bytes"])
+darn.configure("limit:4MiB")
+for attempt in (lambda: _heap.allocate(0, 1 << 30, 0, None), lambda: darn.configure("strategy:bins")):
+    try:
+        attempt()
+    except darn.DarnError as error:
+        print(type(error).__name__)
+del block
+darn.trim()
+print(darn.stats()["reserved_bytes"])
+"""
+    assert output(run([sys.executable, "-c", program])).split() == [
+        "1024",
+        "0",
+        "OutOfMemoryError",
+        "DarnError",
+        "0",
+    ]
