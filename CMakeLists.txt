@@ -48,6 +48,14 @@ if(darn_has_hip)
   target_link_libraries(darn_core PRIVATE darn_hip_header)
 endif()
 
+# One translation unit for every few files builds three times faster. Tests keep them apart, for the linters,
+# and the vendors' backends have names in common.
+if(NOT DARN_TESTS)
+  file(GLOB vendor_sources src/driver/*/*.cpp)
+  set_source_files_properties(${vendor_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_target_properties(darn_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+endif()
+
 # The one heap of a process lives here, so the library is never unloaded.
 add_library(darn SHARED ${api_sources})
 add_library(darn::darn ALIAS darn)
@@ -61,6 +69,11 @@ if(DARN_PYTHON)
   add_subdirectory(python)
 else()
   include(cmake/Install.cmake)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(instructions EXCLUDE_FROM_ALL bench/instructions.cpp)
+  target_link_libraries(instructions PRIVATE darn_core darn_warnings)
 endif()
 
 if(DARN_TESTS)

@@ -2,7 +2,7 @@
 VENV_PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: setup demo test test-cpp test-python packages sanitize lint format clean
+.PHONY: setup demo test test-cpp test-python packages instructions bench sanitize lint format clean
 
 setup:
 	@tools/setup.sh
@@ -21,6 +21,16 @@ test-python: setup
 packages: setup
 	$(VENV_PYTHON) -m pip install --quiet build
 	$(VENV_PYTHON) -m pytest tests/packaging
+
+instructions: setup
+	@cmake -S . -B build/release --log-level=WARNING -DPython_EXECUTABLE="$$PWD/$(VENV_PYTHON)" >/dev/null
+	@cmake --build build/release --parallel $(JOBS) --target instructions >/dev/null
+	$(VENV_PYTHON) bench/instructions.py build/release/instructions
+
+bench: setup
+	$(VENV_PYTHON) -m pip install --quiet matplotlib librmm-cu13
+	$(VENV_PYTHON) bench/compare.py --save build/bench.json
+	$(VENV_PYTHON) bench/report.py build/bench.json
 
 sanitize: setup
 	@tools/test_cpp.sh build/asan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=address,undefined

@@ -1,29 +1,30 @@
-"""Measures darn beside PyTorch's two modes on the GPU, and prints Markdown tables.
+"""Measures darn beside its peers on the GPU, and prints the tables. With no part, it measures them all.
 
-python bench/compare.py traces|jobs|cases|interface|pinned|mixed [NAME ...] [--repeat N]
+`--save FILE` adds the figures to a JSON file, from which bench/report.py writes the manual's page.
 """
 
 import argparse
+import datetime
+import importlib.metadata
 import json
-import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner import ALLOCATORS, BENCH, Figures, compare
+import players
+import programs
+import tables
+from runner import BENCH, IN_CUPY, IN_ENGINES, IN_TORCH, Runner, Runs
 
-# What each job imports late, so that it can be imported ahead.
-LLAMA = ["transformers.models.llama.modeling_llama", "torch._dynamo"]
-JOBS = {
-    "llm_fixed": LLAMA,
-    "llm_varlen": LLAMA,
-    "lora_recompute": [*LLAMA, "peft"],
-    "llm_generate": LLAMA,
-    "gnn_batches": ["torch_geometric.nn", "torch._dynamo"],
-    "multistream_serving": LLAMA,
-    "moe_routing": ["transformers.models.mixtral.modeling_mixtral", "torch._dynamo"],
-}
+# What the jobs import late, so that it can be imported ahead.
+JOB_IMPORTS = [
+    "torch._dynamo",
+    "transformers.models.llama.modeling_llama",
+    "transformers.models.mixtral.modeling_mixtral",
+    "peft",
+    "torch_geometric.nn",
+]
 CASES = [
     "fresh_streams",
     "prefetch_ahead",
@@ -32,108 +33,107 @@ CASES = [
     "graphs_large_to_small",
     "pool_outgrows_its_cache",
 ]
+Options = argparse.Namespace
+Results = dict[str, Runs]  # by the name of the work
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def run_each(
+    options: Options,
+    allocators: Sequence[str],
+    commands: dict[str, Sequence[object]],
+    imports: Sequence[str] = ("torch",),
+) -> Results:
+    allocators = [name for name in allocators if name not in options.without]
+    with Runner(allocators, imports) as runner:
+        chosen = [name for name in commands if not options.only or name in options.only]
+        return {name: runner.compare(commands[name], options.repeat) for name in chosen}
 
 
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
+def traces(_: Options) -> Results:
+    def replay(path: Path) -> Runs:
+        command = [sys.executable, "-m", "darn", "replay", str(path), "--json", "--repeat", "3"]
+        return {"darn": [json.loads(subprocess.check_output(command))]}
+
+    return {name: replay(path) for name, path in programs.TRACES.items()}
 
 
-def median(runs: Sequence[Figures], key: str) -> float:
-    return float(statistics.median(run[key] for run in runs))
+def tight(options: Options) -> Results:
+    return run_each(options, ["darn_c"], {name: [BENCH / "tight_card.py", name] for name in programs.TRACES})
 
 
-def spread(runs: Sequence[Figures], key: str) -> str:
-    values = [run[key] for run in runs]
-    low, high = min(values), max(values)
-    return f"{low}" if low == high else f"{median(runs, key):g} ({low:g} to {high:g})"
+def bare(options: Options) -> Results:
+    players.build_for_torch()
+    players.build_for_engines()
+    engines = [name for name in IN_ENGINES if "rmm" not in name or players.package_folder("librmm")]
+    return run_each(options, [*IN_TORCH, *engines, *IN_CUPY], {"bare": [BENCH / "bare.py", "{}"]})
 
 
-def traces(options: argparse.Namespace) -> None:
-    header("Trace", "Backend", "Live MiB", "Reserved over live", "Driver calls in three passes", "Driver ms")
-    ratios = []
-    for name in options.names or JOBS:
-        command = ["replay", str(BENCH / "traces" / f"{name}.trace.xz"), "--json", "--repeat", "3"]
-        result = json.loads(subprocess.check_output([sys.executable, "-m", "darn", *command]))
-        ratios.append(result["peak_reserved_bytes"] / result["peak_live_bytes"])
-        row(
-            name,
-            result["backend"],
-            result["peak_live_bytes"] >> 20,
-            f"{ratios[-1]:.4f}",
-            result["driver_calls"],
-            round(sum(result["driver_seconds"]) * 1e3),
-        )
-    row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.4f}", "", "")
+def jobs(options: Options) -> Results:
+    commands: dict[str, Sequence[object]] = {
+        name: [options.workloads / "jobs.py", name] for name in programs.TRACES
+    }
+    commands["decoding"] = [BENCH / "workloads/jobs.py", "decoding"]
+    return run_each(options, IN_TORCH, commands, JOB_IMPORTS)
 
 
-def jobs(options: argparse.Namespace) -> None:
-    """The driver's count is taken less the context and modules, as measured under PyTorch's allocator."""
-    header(
-        "Job", "Allocator", "Reserved over live", "By the driver", "Seconds", "Over the faster peer", "Check"
+def cases(options: Options) -> Results:
+    return run_each(options, IN_TORCH[:3], {name: [options.workloads / "cases.py", name] for name in CASES})
+
+
+def long(options: Options) -> Results:
+    return run_each(options, IN_TORCH, {"long run": [BENCH / "workloads/long_run.py"]})
+
+
+def pinned(options: Options) -> Results:
+    players.build_for_torch()
+    return run_each(options, IN_TORCH[:2], {"pinned": [BENCH / "pinned.py", options.workloads / "cases.py"]})
+
+
+def mixed(options: Options) -> Results:
+    return run_each(options, IN_TORCH[:2], {"mixed": [BENCH.parent / "examples/mixed.py"]})
+
+
+def describe_machine() -> str:
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader", "--id=0"]
+    try:
+        gpu = subprocess.check_output(query, text=True).strip().replace(", ", ", driver ")
+    except (OSError, subprocess.CalledProcessError):
+        gpu = "no GPU"
+    names = ("torch", "cupy-cuda13x", "numba-cuda", "librmm-cu13")
+    versions = [
+        f"{name} {found.version}" for name in names for found in importlib.metadata.distributions(name=name)
+    ]
+    cpu = next((line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line), ":")
+    return "; ".join(
+        [gpu, cpu.partition(":")[2].strip(), *dict.fromkeys(versions), str(datetime.date.today())]
     )
-    seconds = "seconds_after_first_step"
-    for name in options.names or JOBS:
-        runs = compare([str(options.workloads / "jobs.py"), name], options.repeat, imports=JOBS[name])
-        outside = median(runs["pytorch"], "outside_mib")
-        fastest = min(median(runs[peer], seconds) for peer in ("pytorch", "expandable"))
-        for allocator, own in runs.items():
-            reserved = max(run["reserved_mib"] / run["live_mib"] for run in own)
-            by_driver = max((run["driver_mib"] - outside) / run["live_mib"] for run in own)
-            times = spread(own, seconds), f"{median(own, seconds) / fastest:.3f}"
-            row(name, allocator, f"{reserved:.3f}", f"{by_driver:.3f}", *times, own[0]["check"])
-
-
-def side_by_side(
-    name: str, command: Sequence[str], repeat: int, allocators: Sequence[str] = ALLOCATORS
-) -> None:
-    runs = compare(command, repeat, allocators)
-    for key in sorted(runs["darn"][0].keys() - {"case", "driver_mib", "outside_mib"}):
-        row(name, key, *(spread(runs[allocator], key) for allocator in allocators))
-
-
-def cases(options: argparse.Namespace) -> None:
-    header("Case", "Figure", *ALLOCATORS)
-    for name in options.names or CASES:
-        side_by_side(name, [str(options.workloads / "cases.py"), name], options.repeat)
-
-
-def interface(options: argparse.Namespace) -> None:
-    header("Allocate and free", "Figure", *ALLOCATORS)
-    side_by_side("warm", [str(BENCH / "interface.py")], options.repeat)
-
-
-def pinned(options: argparse.Namespace) -> None:
-    allocators = ("pytorch", "darn")
-    header("Memory", "Figure", *allocators)
-    command = [str(BENCH / "pinned.py"), str(options.workloads / "cases.py")]
-    side_by_side("pinned", command, options.repeat, allocators)
-
-
-def mixed(options: argparse.Namespace) -> None:
-    allocators = ("pytorch", "darn")
-    header("Program", "Figure", "each its own", "darn")
-    side_by_side("mixed", [str(BENCH.parent / "examples/mixed.py")], options.repeat, allocators)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (traces, jobs, cases, interface, pinned, mixed)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("names", nargs="*")
+    parts = {part.__name__: part for part in (traces, tight, bare, jobs, cases, long, pinned, mixed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="of the jobs or cases")
+    parser.add_argument("--without", nargs="+", default=[], metavar="ALLOCATOR")
     parser.add_argument(
         "--workloads", type=Path, default=BENCH / "workloads", help="holds jobs.py and cases.py"
     )
+    parser.add_argument("--save", type=Path, metavar="FILE")
     options = parser.parse_args()
-    parts[options.part](options)
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    complete = True
+    for name in options.parts or parts:
+        results = parts[name](options)
+        complete &= all(runs for work in results.values() for runs in work.values())
+        if options.save:
+            saved = json.loads(options.save.read_text()) if options.save.exists() else {}
+            saved[name] = {"machine": describe_machine(), "results": results}
+            options.save.write_text(json.dumps(saved))
+        print("\n\n".join(["", *tables.render(name, results).values()]), flush=True)
+    sys.exit(None if complete else "some runs failed")
 
 
 if __name__ == "__main__":

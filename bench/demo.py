@@ -6,7 +6,7 @@ import sys
 from rich.console import Console
 from rich.table import Table
 
-from runner import BENCH, compare
+from runner import BENCH, Runner
 
 
 def why_no_gpu() -> str | None:
@@ -20,7 +20,8 @@ def train() -> None:
     print(
         "Training a transformer for 60 steps on batches of varying length, under each allocator.", flush=True
     )
-    runs = compare([str(BENCH / "workloads/jobs.py"), "transformer"], 1, ["pytorch", "darn"])
+    with Runner(["pytorch", "darn"]) as runner:
+        runs = runner.compare([BENCH / "workloads/jobs.py", "transformer"], 1)
     table = Table("Allocator", "Peak live", "Peak reserved", "Ratio", "Time", "Sum of losses")
     for allocator, (run,) in runs.items():
         live, reserved = run["live_mib"], run["reserved_mib"]

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import torch
 
-import interface
+import programs
+from players import Player
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -53,12 +54,8 @@ def large_buffer() -> dict[str, float]:
 
 
 def warm() -> dict[str, float]:
-    return {
-        f"warm_{threads}_threads_ns": interface.warm_nanoseconds(
-            [(0, 4096), (0, 0)], 20_000, threads, pinned=True
-        )
-        for threads in (1, 8)
-    }
+    player = Player("pinned")
+    return {f"warm_{count}_threads_ns": round(player.time(programs.loop(), count)) for count in (1, 8)}
 
 
 if __name__ == "__main__":

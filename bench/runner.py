@@ -9,42 +9,71 @@ from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).parent
-ALLOCATORS = ("pytorch", "expandable", "darn")
+IN_TORCH = ("darn", "pytorch", "expandable", "torch_async")
+IN_ENGINES = ("darn_c", "darn_c_unvouched", "cub", "cuda_async", "rmm_pool", "rmm_arena")
+IN_CUPY = ("darn_cupy", "cupy")
+TORCH_SETTINGS = {"expandable": "expandable_segments:True", "torch_async": "backend:cudaMallocAsync"}
+
 Figures = dict[str, Any]
+Runs = dict[str, list[Figures]]  # for each allocator, the JSON that each run printed
 
 
-def start(allocator: str, command: Sequence[str], imports: Sequence[str]) -> subprocess.Popen[str]:
-    environment = {key: value for key, value in os.environ.items() if not key.endswith("_ALLOC_CONF")}
-    if allocator == "expandable":
-        environment["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
-    python = [sys.executable, "-m", "darn", "run"] if allocator == "darn" else [sys.executable]
-    arguments = [*python, str(BENCH / "gate.py"), ",".join(imports), *command]
-    return subprocess.Popen(
-        arguments, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
+class Runner:
+    """Keeps a server.py for each way of starting Python, so that slow imports happen once and side by side."""
 
+    def __init__(self, allocators: Sequence[str], imports: Sequence[str] = ("torch",)) -> None:
+        self._allocators = allocators
+        self._servers = {kind: self._start(kind, imports) for kind in set(map(self._kind, allocators))}
+        for server in self._servers.values():
+            self._read(server)
 
-def finish(process: subprocess.Popen[str]) -> Figures:
-    output, _ = process.communicate("go\n")
-    if process.returncode != 0:
-        sys.exit(f"{process.args!r} failed with exit code {process.returncode}")
-    figures: Figures = {}
-    for line in output.splitlines():
-        if line.startswith("{"):
-            figures |= json.loads(line)
-    return figures
+    def __enter__(self) -> "Runner":
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        for server in self._servers.values():
+            server.kill()
+            server.communicate()
 
-def compare(
-    command: Sequence[str], repeat: int, allocators: Sequence[str] = ALLOCATORS, imports: Sequence[str] = ()
-) -> dict[str, list[Figures]]:
-    """For each allocator, the JSON that each run of `command` printed."""
-    order = [allocator for _ in range(repeat) for allocator in allocators]
-    processes = [start(allocator, command, imports) for allocator in order]
-    for process in processes:
-        assert process.stdout is not None
-        process.stdout.readline()
-    runs: dict[str, list[Figures]] = {allocator: [] for allocator in allocators}
-    for allocator, process in zip(order, processes, strict=True):
-        runs[allocator].append(finish(process))
-    return runs
+    def compare(self, command: Sequence[object], repeat: int) -> Runs:
+        """An argument of "{}" stands for the allocator's name. A run that fails is reported and left out."""
+        runs: Runs = {allocator: [] for allocator in self._allocators}
+        for allocator in list(self._allocators) * repeat:
+            server = self._servers[self._kind(allocator)]
+            arguments = [allocator if argument == "{}" else str(argument) for argument in command]
+            print(json.dumps(arguments), file=server.stdin, flush=True)
+            try:
+                runs[allocator].append(self._read(server))
+            except ChildProcessError as error:
+                print(f"{arguments} under {allocator}: {error}", file=sys.stderr)
+        return runs
+
+    @staticmethod
+    def _kind(allocator: str) -> str:
+        if allocator in ("darn", "darn_cupy"):
+            return "darn"
+        return allocator if allocator in TORCH_SETTINGS else "plain"
+
+    @staticmethod
+    def _start(kind: str, imports: Sequence[str]) -> subprocess.Popen[str]:
+        environment = {key: value for key, value in os.environ.items() if not key.endswith("_ALLOC_CONF")}
+        environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # some imports ask whether there is a GPU
+        if kind in TORCH_SETTINGS:
+            environment["PYTORCH_CUDA_ALLOC_CONF"] = TORCH_SETTINGS[kind]
+        python = [sys.executable, "-m", "darn", "run"] if kind == "darn" else [sys.executable]
+        command = [*python, str(BENCH / "server.py"), *imports]
+        return subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    @staticmethod
+    def _read(server: subprocess.Popen[str]) -> Figures:
+        figures: Figures = {}
+        for line in server.stdout or ():
+            if line.startswith("{"):
+                figures |= json.loads(line)
+            elif line == "ended 0\n":
+                return figures
+            elif line.startswith("ended "):
+                raise ChildProcessError(f"it {line.strip()}")
+        raise ChildProcessError("its server has gone")

@@ -56,7 +56,10 @@ std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
           {"peak_live_bytes", stats.live_bytes.all.peak},
           {"pending_bytes", stats.active_bytes.all.current - stats.live_bytes.all.current},
           {"reserved_bytes", stats.reserved_bytes.all.current},
-          {"peak_reserved_bytes", stats.reserved_bytes.all.peak}};
+          {"peak_reserved_bytes", stats.reserved_bytes.all.peak},
+          {"views", stats.views},
+          {"view_bytes", stats.view_bytes},
+          {"driver_ns", stats.map_time.total_ns + stats.unmap_time.total_ns}};
 }
 
 nb::dict describe(int device) {

@@ -2,7 +2,7 @@
 # Builds, tests and measures darn on a machine with a GPU. It needs no network where the packages are
 # installed already. Each part has a time limit, and a failure does not stop the rest.
 #
-#   tools/gpu_check.sh [PART ...]     parts: tests native cpp demo traces cases interface pinned mixed jobs
+#   tools/gpu_check.sh [PART ...]     parts: tests native cpp demo, and those of bench/compare.py
 #
 # BENCH_OPTIONS goes to bench/compare.py, and TEST_OPTIONS to pytest.
 set -uo pipefail
@@ -25,15 +25,14 @@ part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
 
 read -ra bench_options <<<"${BENCH_OPTIONS:-}"
 read -ra test_options <<<"${TEST_OPTIONS:-}"
-[ $# -gt 0 ] || set -- tests native cpp demo traces cases interface pinned mixed jobs
+[ $# -gt 0 ] || set -- tests native cpp demo traces tight bare jobs cases long pinned mixed
 for name; do
   case $name in
-    tests) part tests 300 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
+    tests) part tests 400 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
     native) part native 300 env DARN_TEST_NATIVE=1 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
     cpp) part cpp 180 tools/gpu_check_cpp.sh ;;
     demo) part demo 90 python bench/demo.py ;;
-    jobs) part jobs 900 python bench/compare.py jobs "${bench_options[@]}" ;;
-    *) part "$name" 180 python bench/compare.py "$name" "${bench_options[@]}" ;;
+    *) part "$name" 600 python bench/compare.py "$name" "${bench_options[@]}" ;;
   esac
 done
 [ ${#failed[@]} -eq 0 ] || { echo "FAILED: ${failed[*]}"; exit 1; }

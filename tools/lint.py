@@ -43,7 +43,7 @@ def tidy_commands() -> list[Command]:
 
     def command(file: str) -> Command:
         if file.startswith(("adapters/", "bench/", "tests/gpu/")):
-            return [*tidy, file, "--", "-std=c++20", *torch]
+            return [*tidy, file, "--", "-std=c++20", "-Isrc", *torch]
         if file.startswith("python/"):
             return [*tidy, file, "--", "-std=c++20", *binding]
         if file.startswith("tests/") and file.endswith(".cpp"):  # clang cannot read their precompiled header

@@ -25,7 +25,7 @@ void report_totals(int device, Report report) {
          c10::Device(c10::kCUDA, static_cast<DeviceIndex>(device)));
 }
 
-void report_to_profiler(const BlockInfo& block, int64_t sign) {
+[[gnu::cold]] void report_to_profiler(const BlockInfo& block, int64_t sign) {
   report_totals(block.device, [&](size_t live, size_t reserved, c10::Device device) {
     c10::reportMemoryUsageToProfiler(block.address, sign * static_cast<int64_t>(block.size), live, reserved,
                                      device);
@@ -43,22 +43,28 @@ void trace_free(void* block) {
 }
 
 void* announce(void* block) {
-  if (c10::memoryProfilingEnabled()) report_to_profiler(find_block(block), 1);
+  if (c10::memoryProfilingEnabled()) translated([block] { report_to_profiler(find_block(block), 1); });
   trace_allocation(block);
   return block;
 }
 
-void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
-  return translated([&] {
-    try {
-      return announce(Device(device).allocate(size, stream));
-    } catch (const OutOfMemory&) {
+[[noreturn, gnu::cold]] void refuse(darn_status status, DeviceIndex device, size_t size) {
+  translated([&] {
+    if (status == DARN_OUT_OF_MEMORY) {
       report_totals(device, [&](size_t live, size_t reserved, c10::Device where) {
         c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), live, reserved, where);
       });
-      throw;
     }
+    detail::raise(status);
   });
+  __builtin_unreachable();
+}
+
+void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
+  void* block = nullptr;
+  if (const darn_status status = darn_allocate(device, size, stream, &block); status != DARN_OK)
+    refuse(status, device, size);
+  return announce(block);
 }
 
 // With caching off, PyTorch promises plain cudaMalloc and no statistics.
@@ -111,7 +117,9 @@ Allocator::Allocator(std::string name)
 
 // The context is the block itself, as raw_allocate() and copy-on-write expect.
 c10::DataPtr Allocator::allocate(size_t size) {
-  const DeviceIndex device = current_device();
+  // Asking the runtime takes a third as long as all the rest.
+  const DeviceIndex device =
+      device_count_.load(std::memory_order_relaxed) == 1 ? DeviceIndex{0} : current_device();
   const bool cached = is_caching();
   void* block = nullptr;
   if (size > 0)

@@ -137,11 +137,24 @@ def transformer() -> Steps:
         yield loss.item()
 
 
+@torch.no_grad()
+def decoding() -> Steps:
+    """Decodes one token at a time with a small model, so that launching kernels is all that takes time."""
+    layer = torch.nn.TransformerDecoderLayer(256, 4, 512, batch_first=True)
+    model = torch.nn.TransformerDecoder(layer, 4).cuda().eval()
+    context = torch.randn(1, 64, 256, device="cuda")
+    for _ in range(6):
+        sequence = torch.randn(1, 1, 256, device="cuda")
+        for _ in range(100):
+            sequence = torch.cat([sequence, model(sequence, context)[:, -1:]], dim=1)
+        yield sequence.sum().item()
+
+
 JOBS = [llm_fixed, llm_varlen, lora_recompute, llm_generate, gnn_batches, multistream_serving, moe_routing]
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in [*JOBS, transformer]}
+    jobs = {job.__name__: job for job in [*JOBS, transformer, decoding]}
     parser = argparse.ArgumentParser()
     parser.add_argument("name", choices=jobs)
     name = parser.parse_args().name

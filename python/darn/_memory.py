@@ -16,7 +16,11 @@ def configure(settings: str) -> None:
 
 
 def stats(device: int = 0) -> dict[str, int]:
-    """A device's live_bytes, pending_bytes and reserved_bytes, with peak_live_bytes and peak_reserved_bytes."""
+    """A device's statistics, over all frameworks.
+
+    The keys are live_bytes, pending_bytes and reserved_bytes; peak_live_bytes and peak_reserved_bytes; views
+    and view_bytes, the addresses that they take; and driver_ns, the time spent getting and releasing memory.
+    """
     from . import _heap
 
     return _heap.stats(device)

@@ -89,6 +89,10 @@ Status Allocator::record_stream(Address address, int ordinal, StreamHandle strea
 
 // A stream that the driver no longer knows, as while it shuts down, is stood in for by the whole device.
 Status Allocator::free_on(Address address, int ordinal, StreamHandle stream) {
+  if (DeviceAllocator* user = is_valid(ordinal) ? opened(ordinal) : nullptr) {
+    const Result<Stream> known = user->timeline().identify(stream);
+    if (known.ok() && known->can_be_warm() && try_free_on(address, ordinal, known->warm_name())) return {};
+  }
   Status recorded = record_stream(address, ordinal, stream);
   if (recorded.code() == DARN_DRIVER_ERROR) recorded = record_stream(address, ordinal, StreamHandle::kAny);
   return recorded.ok() || recorded.code() == DARN_INVALID_POINTER ? free(address) : std::move(recorded);

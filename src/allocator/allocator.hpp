@@ -46,21 +46,12 @@ class Allocator {
   }
 
   bool try_free(Address address) {
-    return try_free(address, [](const Arena& /*any*/) { return true; });
+    return try_free_if(address, [](const Arena& /*any*/) { return true; });
   }
 
-  template <typename Accept>
-  bool try_free(Address address, Accept accept) {
-    Arena* arena = owners_.find(address);
-    if (arena == nullptr) return false;
-    std::unique_lock lock(arena->lock);
-    Block** slot = arena->blocks.slot(address);
-    if (*slot == nullptr || (*slot)->annotated || !arena->open_to_frees || !accept(*arena)) return false;
-    arena->tally.freed((*slot)->size);
-    const bool overdrawn = arena->release(slot, arena->timeline.now());
-    lock.unlock();
-    if (overdrawn) opened(arena->device)->settle();
-    return true;
+  bool try_free_on(Address address, int ordinal, StreamHandle stream) {
+    return try_free_if(
+        address, [=](const Arena& arena) { return arena.open_to == stream && arena.device == ordinal; });
   }
 
   Result<Address> allocate_slow(int ordinal, std::size_t size, StreamHandle stream);
@@ -98,6 +89,20 @@ class Allocator {
   bool is_valid(int ordinal) const { return static_cast<std::size_t>(ordinal) < devices_.size(); }
   DeviceAllocator* opened(int ordinal) const {
     return devices_[static_cast<std::size_t>(ordinal)].opened.load(std::memory_order_acquire);
+  }
+
+  template <typename Accept>
+  bool try_free_if(Address address, Accept accept) {
+    Arena* arena = owners_.find(address);
+    if (arena == nullptr) return false;
+    std::unique_lock lock(arena->lock);
+    Block** slot = arena->blocks.slot(address);
+    if (*slot == nullptr || (*slot)->annotated || !arena->skips_device_lock || !accept(*arena)) return false;
+    arena->tally.freed((*slot)->size);
+    const bool overdrawn = arena->release(slot, arena->timeline.now());
+    lock.unlock();
+    if (overdrawn) opened(arena->device)->settle();
+    return true;
   }
 
   // Whether `ask` returns true for some open device; the one that probably holds `address` is asked first.

@@ -78,7 +78,7 @@ Result<Restored> DeviceAllocator::restore_checkpoint(const Checkpoint& checkpoin
   for (const Checkpoint::Saved& saved : checkpoint.blocks) {
     Block* block = pool->place_at(*saved.arena, saved.range);
     DARN_CHECK(block != nullptr);
-    activate({saved.arena, block}, saved.requested, saved.context);
+    activate({saved.arena, block}, std::unique_lock(saved.arena->lock), saved.requested, saved.context);
     restored.revived.push_back(saved.range.begin);
   }
   return restored;

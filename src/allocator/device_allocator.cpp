@@ -65,7 +65,7 @@ DeviceAllocator::~DeviceAllocator() {
 DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> action)
     : device(called), context(action ? called.hooks().capture(*action) : nullptr), lock(called.mutex_) {}
 
-DeviceAllocator::Call::~Call() { device.history_.take_dropped(dropped); }
+DeviceAllocator::Call::~Call() { device.history_.end_call(dropped); }
 
 void DeviceAllocator::Call::pass_gate() {
   if (pass || pass.emplace(device.gate_, std::try_to_lock)) return;
@@ -74,8 +74,31 @@ void DeviceAllocator::Call::pass_gate() {
 }
 
 Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHandle handle, Address at) {
+  std::optional<Call> call;
+  if (at == 0 && hooks().wants_events) {
+    if (const Address address =
+            try_allocate_watched(call.emplace(*this, DARN_ACTION_ALLOCATE), requested, handle))
+      return address;
+  }
   DARN_LET(stream, timeline_.identify(handle));
-  Call call(*this, DARN_ACTION_ALLOCATE);
+  if (!call && at == 0 && stream.can_be_warm() && stream.warm_name() != handle) {
+    if (const Address address = try_allocate(requested, stream.warm_name())) return address;
+  }
+  return allocate_locked(call ? *call : call.emplace(*this, DARN_ACTION_ALLOCATE), requested, stream, at);
+}
+
+[[gnu::flatten]] Address DeviceAllocator::try_allocate_watched(const Call& call, std::size_t requested,
+                                                               StreamHandle stream) {
+  Arena* arena = arenas_by_stream_.find(stream);
+  if (arena == nullptr || arena->open_to != stream || requested - 1 >= kMaxRequest) return 0;
+  std::unique_lock lock(arena->lock);
+  Block* block = arena->fit(round_up(requested, kAlignment));
+  return block == nullptr ? 0 : activate({arena, block}, std::move(lock), requested, call.context);
+}
+
+Result<Address> DeviceAllocator::allocate_locked(Call& call, std::size_t requested, const Stream& stream,
+                                                 Address at) {
+  const StreamHandle handle = stream.handle;
   if (requested > total_bytes_)
     return out_of_memory(call, requested, handle, "the request is larger than the device");
 
@@ -93,36 +116,34 @@ Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHand
               : find_block_at(call, arena, Range::sized(at, pool.strategy().block_size(requested)));
   if (taken.code() == DARN_OUT_OF_MEMORY) return out_of_memory(call, requested, handle, taken.message());
   if (!taken.ok()) return taken.take_status();
-  const Address address = taken->block->address;
-  activate(*taken, requested, call.context);
-  return address;
+  return activate(*taken, std::unique_lock(taken->arena->lock), requested, call.context);
 }
 
-void DeviceAllocator::activate(Taken taken, std::size_t requested, const Context& context) {
+Address DeviceAllocator::activate(Taken taken, std::unique_lock<SpinLock> arena_lock, std::size_t requested,
+                                  const Context& context) {
   auto [arena, block] = taken;
   const Address address = block->address;
   if (block->view != nullptr && arena->stream.captured && arena->captured_views.insert(block->view).second) {
     block->view->enter();
   }
   // While frees are pending, each request comes this way and polls them, so that they are reused in time.
-  const bool warm = frees_may_stay_warm(*arena);
-  const bool quiet = warm && routes_.empty() && is_default(arena->pool->id) && arena->stream.vouched &&
-                     !arena->swept && arena->pending_bytes == 0;
+  const bool quiet = routes_.empty() && is_default(arena->pool->id) && arena->pool->strategy().splits() &&
+                     arena->stream.can_be_warm() && !arena->swept && arena->pending_bytes == 0;
 
-  std::unique_lock arena_lock(arena->lock);
   const bool overdrawn = arena->activate(block, requested);
   if (context != nullptr) notes_on(*arena, *block).context = context;
   if (arena->stream.handle == StreamHandle::kAny) notes_on(*arena, *block).uses = {{&timeline_, kAnyStream}};
-  arena->open_to_frees = warm;
-  if (quiet && arena->open_to == Arena::kClosed) {
-    arena->open_to = arena->stream.handle;
-    arenas_by_stream_.note(arena->stream.handle, arena);
+  arena->skips_device_lock = may_skip_device_lock(*arena);
+  if (const StreamHandle name = arena->stream.warm_name(); quiet && arena->open_to != name) {
+    arena->open_to = name;
+    arenas_by_stream_.note(name, arena);
   }
   arena_lock.unlock();
 
   owners_.note(address, arena);
   if (overdrawn) arenas_.settle();
   record(DARN_ACTION_ALLOCATE, *arena, Range::sized(address, requested), context);
+  return address;
 }
 
 Result<DeviceAllocator::Taken> DeviceAllocator::find_block(Call& call, Arena& arena, std::size_t requested) {
@@ -211,7 +232,7 @@ void DeviceAllocator::close_arenas(bool to_frees) {
   for (const auto& arena : arenas_.all()) {
     const std::lock_guard lock(arena->lock);
     arena->open_to = Arena::kClosed;
-    if (to_frees) arena->open_to_frees = false;
+    if (to_frees) arena->skips_device_lock = false;
   }
 }
 

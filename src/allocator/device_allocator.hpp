@@ -59,8 +59,9 @@ struct Snapshot {
 
 // Everything that darn holds on one device. Thread-safe.
 //
-//   allocate        the stream's arena has a hole: done
-//   allocate_slow   device lock; route to a pool; finish pending frees; wake the stream
+//   try_allocate    the stream's arena has a hole: done
+//   allocate_slow   the same, for a stream that must be identified or a request that must be recorded
+//   allocate_locked route to a pool; finish pending frees; wake the stream
 //     find_block    the commons, a cached view or a new stitch; wait for pending frees; hand-over
 //       grow        new pages, or a segment
 //       recover     other streams' and pools' memory, a device-wide wait, trimming; then out of memory
@@ -78,12 +79,13 @@ class DeviceAllocator {
   Device& device() { return *device_; }
   Timeline& timeline() { return timeline_; }
 
-  // Returns 0 if the request needs allocate_slow().
+  // Returns 0 if the request needs allocate_slow(). `stream` is a Stream::warm_name().
   Address try_allocate(std::size_t requested, StreamHandle stream) {
     Arena* arena = arenas_by_stream_.find(stream);
     if (arena == nullptr || requested - 1 >= kMaxRequest) return 0;
     std::unique_lock lock(arena->lock);
-    Block* block = arena->open_to == stream ? arena->fit(round_up(requested, kAlignment)) : nullptr;
+    const bool open = arena->open_to == stream && arena->skips_device_lock;
+    Block* block = open ? arena->fit(round_up(requested, kAlignment)) : nullptr;
     if (block == nullptr) return 0;
     const Address address = block->address;
     const bool overdrawn = arena->activate(block, requested);
@@ -205,12 +207,15 @@ class DeviceAllocator {
   const Hooks& hooks() const { return *hooks_.load(std::memory_order_acquire); }
   Pool& default_pool() { return pools_.begin()->second; }
 
+  Address try_allocate_watched(const Call& call, std::size_t requested, StreamHandle stream);
+  Result<Address> allocate_locked(Call& call, std::size_t requested, const Stream& stream, Address at);
   Result<Taken> find_block(Call& call, Arena& arena, std::size_t requested);
   Result<Taken> find_block_at(Call& call, Arena& arena, Range range);
   Result<Placement> place(Call& call, Arena& arena, std::size_t requested, Growth growth);
   Result<Taken> grow(Call& call, Arena& arena, std::size_t requested);
   Result<Range> fetch_segment(Call& call, const Pool& pool, std::size_t size);
-  void activate(Taken taken, std::size_t requested, const Context& context);
+  Address activate(Taken taken, std::unique_lock<SpinLock> arena_lock, std::size_t requested,
+                   const Context& context);
   Notes& notes_on(Arena& arena, Block& block);
   void close_arenas(bool to_frees);
   void record(darn_action action, const Arena& arena, Range requested, const Context& context,
@@ -221,10 +226,11 @@ class DeviceAllocator {
   Found find_live(Address address);
   void free_found(const Call& call, Found found);
   void finish_free(Arena& arena, Block* block, const Context& context);
+  void release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock);
   void finish_pending_frees(const Arena* requester = nullptr);
   bool await_pending_frees(Lock& lock, Arena& arena);
   bool await_streamless_frees(Lock& lock, Pool& pool, std::size_t shortfall);
-  bool frees_may_stay_warm(const Arena& arena) const {
+  bool may_skip_device_lock(const Arena& arena) const {
     return !hooks().wants_events && arena.pool->strategy().splits();
   }
 
@@ -243,8 +249,8 @@ class DeviceAllocator {
   Result<Taken> recover(Call& call, Arena& arena, std::size_t requested);
   Status drain(Lock& lock);
   template <typename Choose>
-  Status release_pools(Call& call, Choose choose, Release release = Release::kAll);
-  Status release_segments(Call& call, Pool& pool, Release release);
+  Status release_pools(Call& call, Choose choose, Release which = Release::kAll);
+  Status release_segments(Call& call, Pool& pool, Release which);
   void release_unwanted(Call& call);
   Status bound_views(Lock& lock, Pool& pool);
 

@@ -39,20 +39,24 @@ bool DeviceAllocator::free(Address address) {
 void DeviceAllocator::free_found(const Call& call, Found found) {
   Arena& arena = *found.arena;
   Block* block = found.block;
-  const Notes* notes = block->annotated ? &notes_.at(block) : nullptr;
-  const bool waits = notes != nullptr && !notes->uses.empty();
   arena.tally.freed(block->size);
-  block->state = Block::State::kPending;
-  block->annotated = true;  // keeps a second free off the warm path
-  if (waits) arena.open_to = Arena::kClosed;
-  found.lock.unlock();
+  const Range requested = Range::sized(block->address, block->requested);
+  if (!block->annotated) {
+    release(arena, block, std::move(found.lock));
+    for (const darn_action action : {DARN_ACTION_FREE, DARN_ACTION_FREE_FINISHED})
+      record(action, arena, requested, call.context);
+    return;
+  }
 
-  record(DARN_ACTION_FREE, arena, Range::sized(block->address, block->requested), call.context,
-         notes == nullptr ? nullptr : notes->context);
-  if (!waits) return finish_free(arena, block, call.context);
+  const Notes& notes = notes_.at(block);
+  block->state = Block::State::kPending;
+  if (!notes.uses.empty()) arena.open_to = Arena::kClosed;
+  found.lock.unlock();
+  record(DARN_ACTION_FREE, arena, requested, call.context, notes.context);
+  if (notes.uses.empty()) return finish_free(arena, block, call.context);
   arena.pending_bytes += block->size;
   arena.newest_pending = block->size;
-  pending_.add(block, notes->uses);
+  pending_.add(block, notes.uses);
 }
 
 void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& context) {
@@ -61,10 +65,12 @@ void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& con
   record(DARN_ACTION_FREE_FINISHED, arena, Range::sized(block->address, block->requested), context,
          block_context);
   history_.drop(std::move(block_context));
+  release(arena, block, std::unique_lock(arena.lock));
+}
 
-  std::unique_lock arena_lock(arena.lock);
+void DeviceAllocator::release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock) {
   block->annotated = false;
-  arena.open_to_frees = frees_may_stay_warm(arena);
+  arena.skips_device_lock = may_skip_device_lock(arena);
   const Epoch freed_in = arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
   const bool overdrawn = arena.release(arena.blocks.slot(block->address), freed_in);
   arena_lock.unlock();

@@ -27,10 +27,10 @@ Status DeviceAllocator::drain(Lock& lock) {
 }
 
 // Trackers hear of each free before it happens. A segment that then cannot be freed is announced anew.
-Status DeviceAllocator::release_segments(Call& call, Pool& pool, Release release) {
+Status DeviceAllocator::release_segments(Call& call, Pool& pool, Release which) {
   if (pool.segments().empty() || timeline_.may_be_capturing()) return {};
   Status status;
-  for (Segment& segment : pool.remove_idle_segments(release)) {
+  for (Segment& segment : pool.remove_idle_segments(which)) {
     account_.record(segment.change(false));
     publish_changes(call, pool, StreamHandle::kDefault);
     ++account_.stats().driver_calls;
@@ -55,7 +55,7 @@ Status DeviceAllocator::release_segments(Call& call, Pool& pool, Release release
 
 // Gives back the idle memory of the chosen pools, and forgets those that are then unused and empty.
 template <typename Choose>
-Status DeviceAllocator::release_pools(Call& call, Choose choose, Release release) {
+Status DeviceAllocator::release_pools(Call& call, Choose choose, Release which) {
   Status status;
   for (auto at = pools_.begin(); at != pools_.end();) {
     Pool& pool = at->second;
@@ -64,7 +64,7 @@ Status DeviceAllocator::release_pools(Call& call, Choose choose, Release release
       pool.sweep(nullptr);
       status.keep_first(pool.release_pages());
       publish_changes(call, pool, StreamHandle::kDefault);
-      status.keep_first(release_segments(call, pool, release));
+      status.keep_first(release_segments(call, pool, which));
     }
     if (pool.is_unused() && pool.visitors == 0 && pool.reserved.all.current == 0) {
       history_.drop(std::move(pool.backing));

@@ -70,12 +70,9 @@ darn_status darn_device_count(int* count) noexcept {
 
 [[gnu::flatten]] darn_status darn_free_on(void* block, int device, darn_stream stream) noexcept {
   Allocator* allocator = Process::allocator_if_running();
-  const auto is_own = [&](const Arena& arena) {
-    return arena.open_to == to_handle(stream) && arena.device == device;
-  };
-  return allocator != nullptr && allocator->try_free(to_address(block), is_own)
-             ? DARN_OK
-             : free_on_slow(block, device, stream);
+  const bool freed =
+      allocator != nullptr && allocator->try_free_on(to_address(block), device, to_handle(stream));
+  return freed ? DARN_OK : free_on_slow(block, device, stream);
 }
 
 darn_status darn_allocate_at(int device, size_t size, darn_stream stream, void* block) noexcept {

@@ -13,6 +13,7 @@ Context Hooks::capture(darn_action action) const {
 }
 
 void History::discard(Entry& entry) {
+  if (entry.context == nullptr && entry.block_context == nullptr) return;
   drop(std::move(entry.context));
   drop(std::move(entry.block_context));
 }
@@ -33,7 +34,9 @@ void History::configure(const Hooks& hooks, bool clear) {
 void History::record(const Hooks& hooks, darn_event event, const Context& context,
                      const Context& block_context) {
   event.struct_size = sizeof event;
-  event.time_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  if (call_time_ns_ == 0)
+    call_time_ns_ = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  event.time_ns = call_time_ns_;
   event.context = context.get();
   event.block_context = block_context.get();
   for (const darn_callbacks& callbacks : hooks.callbacks) {

@@ -50,11 +50,16 @@ class History {
 
   std::vector<Entry> entries() const;
 
-  // Holds on to something whose destructor calls a caller, until take_dropped() moves it out of the lock.
+  // Holds on to something whose destructor calls a caller, until end_call() moves it out of the lock.
   void drop(std::shared_ptr<const void> owned) {
     if (owned != nullptr) dropped_.push_back(std::move(owned));
   }
-  void take_dropped(std::vector<std::shared_ptr<const void>>& into) { into.swap(dropped_); }
+
+  // The events of one call share one reading of the clock.
+  void end_call(std::vector<std::shared_ptr<const void>>& dropped) {
+    dropped.swap(dropped_);
+    call_time_ns_ = 0;
+  }
 
  private:
   struct Ring {
@@ -64,6 +69,7 @@ class History {
 
   void discard(Entry& entry);
 
+  std::int64_t call_time_ns_ = 0;
   Ring events_;
   Ring notes_;  // apart, so that they cannot crowd the events out
   std::vector<std::shared_ptr<const void>> dropped_;

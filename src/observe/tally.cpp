@@ -56,6 +56,7 @@ void Tally::reset_peaks(std::span<Tally* const> tallies) {
 
 void Tally::reset_totals(std::span<Tally* const> tallies) {
   for (Tally* tally : tallies) {
+    tally->earlier_allocations_ = tally->allocations();
     tally->added_ = {};
     for (unsigned group = 0; group < kGroups; ++group) {
       for (unsigned lane = 0; lane < kLanes; ++lane)

@@ -56,7 +56,7 @@ class Tally {
     return static_cast<std::size_t>(quota_[kAll][kActiveBytes]);
   }
   std::size_t small_active_bytes() const { return static_cast<std::size_t>(current(kSmall, kActiveBytes)); }
-  std::int64_t allocations() const { return added_[kSmall][kLiveBlocks] + added_[kLarge][kLiveBlocks]; }
+  std::int64_t allocations() const { return earlier_allocations_ + added(kAll, kLiveBlocks); }  // ever
 
   // These take every tally of a device, all locked.
   static void settle(std::span<Tally* const> tallies);
@@ -104,6 +104,7 @@ class Tally {
   Table added_{};  // kAll and the active lanes follow from the others
   Table quota_{};
   Table carried_{};  // the current values when the totals were last reset
+  std::int64_t earlier_allocations_ = 0;
 };
 
 }  // namespace darn::core

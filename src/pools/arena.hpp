@@ -56,10 +56,10 @@ struct alignas(64) Arena {
     return count_split_holes();
   }
 
-  // Guarded by `lock`.
+  // Guarded by `lock`. The next two change only under the device lock too.
   SpinLock lock;
-  StreamHandle open_to = kClosed;  // the stream whose requests may bypass the device lock
-  bool open_to_frees = true;       // likewise for frees
+  StreamHandle open_to = kClosed;  // Stream::warm_name() of the stream whose requests need only a fit
+  bool skips_device_lock = true;   // for those requests, and for frees; not while anyone watches events
   const int device;
   const Timeline& timeline;
   const Recipes* recipes = nullptr;
@@ -76,7 +76,7 @@ struct alignas(64) Arena {
   std::uint64_t finished_frees = 0;
   std::set<View*> captured_views;   // kept mapped for a graph that was captured into the default pool
   bool swept = false;               // it gave up its idle memory, and has made no request since
-  std::int64_t swept_at_count = 0;  // the pool's count of allocations at that time
+  std::int64_t swept_at_count = 0;  // the count of allocations at that time
 
  private:
   bool count_split_holes() {

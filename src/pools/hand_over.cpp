@@ -10,9 +10,6 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kShortWait = 200us;
 
-// A waking stream gets no second chance, since its own work then delays every fence.
-constexpr Clock::duration kWakeWait = 2ms;
-
 // About what growing costs, so that waiting never loses much to it.
 constexpr Clock::duration kWaitPerMiB = 10us;
 constexpr int kRefillShare = 100;
@@ -80,7 +77,7 @@ void HandOver::wake(Lock& lock, Arena& arena) {
                  lenders, [&](const Lender& l) { return timeline_.finished(l.stream, now) < now; }) == 0;
     };
     // Its own holes go too: the stream then starts from a heap that is merged as far as it can be.
-    if (idle >= kWorthWakingFor && wait(lock, lenders, kWakeWait, all_finished)) sweep(pool, nullptr);
+    if (idle >= kWorthWakingFor && wait(lock, lenders, kShortWait, all_finished)) sweep(pool, nullptr);
   }
   arena.swept = false;
 }

@@ -251,7 +251,7 @@ std::size_t Pool::largest_free_block() const {
 
 std::int64_t Pool::allocations() const {
   std::int64_t count = 0;
-  for (const auto& [key, arena] : arenas_) {
+  for (const auto& arena : store_.all()) {
     const std::lock_guard lock(arena->lock);
     count += arena->tally.allocations();
   }

@@ -96,7 +96,7 @@ class Pool {
   std::size_t unused_bytes() const;  // reserved but not live
   bool holds_idle_memory() const;
   std::size_t largest_free_block() const;
-  std::int64_t allocations() const;
+  std::int64_t allocations() const;  // of the whole device, so that the count never falls
   bool owns(Address address) const;
   void validate() const;
 

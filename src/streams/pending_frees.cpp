@@ -29,7 +29,10 @@ std::vector<Block*> PendingFrees::take_finished() {
       close_ticket(block, finished);
     }
   }
-  std::erase_if(queues_, [](const auto& entry) { return entry.second.entries.empty(); });
+  // A few empty queues stay, since their streams are likely to be used again.
+  if (constexpr std::size_t kKept = 16; queues_.size() > kKept) {
+    std::erase_if(queues_, [](const auto& entry) { return entry.second.entries.empty(); });
+  }
   return finished;
 }
 
@@ -50,6 +53,7 @@ bool PendingFrees::worth_waiting(Clock::duration patience) {
   const Clock::time_point now = Clock::now();
   bool worth = false;
   for (auto& [key, queue] : queues_) {
+    if (queue.entries.empty()) continue;
     if (!queue.awaited_since) queue.awaited_since = now;
     worth = worth || now - *queue.awaited_since < patience;
   }
@@ -59,6 +63,7 @@ bool PendingFrees::worth_waiting(Clock::duration patience) {
 std::vector<Timeline*> PendingFrees::timelines() const {
   std::vector<Timeline*> timelines;
   for (const auto& [key, queue] : queues_) {
+    if (queue.entries.empty()) continue;
     if (timelines.empty() || timelines.back() != key.first) timelines.push_back(key.first);
   }
   return timelines;

@@ -21,6 +21,10 @@ struct Stream {
   StreamHandle handle = StreamHandle::kDefault;  // for the driver only while the stream is vouched for
   bool vouched = false;
   bool captured = false;  // found capturing; vouched streams are not asked
+
+  // What the warm path knows the stream by. A handle that nobody vouches for may come to mean another stream.
+  StreamHandle warm_name() const { return vouched ? handle : StreamHandle{key.id | std::uint64_t{1} << 62}; }
+  bool can_be_warm() const { return !captured && handle != StreamHandle::kAny; }
 };
 
 // Stands for all streams of a device, so only a fence or a device-wide wait gets past its work.

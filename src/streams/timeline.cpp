@@ -31,13 +31,16 @@ Timeline::~Timeline() {
 
 Result<Stream> Timeline::identify(StreamHandle handle) {
   if (handle == StreamHandle::kAny) return kAnyStream;
-  const std::lock_guard lock(mutex_);
+  Lock lock(mutex_);
   if (const auto known = vouched_.find(handle); known != vouched_.end()) {
     return Stream{.key = known->second.key, .handle = handle, .vouched = true};
   }
+  const bool was_seen_capturing = seen_capturing_.contains(handle);
+  lock.unlock();
   DARN_LET(info, device_.inspect(handle));
+  if (info.capture != 0 || was_seen_capturing) lock.lock();
   if (info.capture == 0) {
-    seen_capturing_.erase(handle);
+    if (was_seen_capturing) seen_capturing_.erase(handle);
     if (info.id == 0) return Stream{.key = {}, .handle = StreamHandle::kDefault, .vouched = true};
     return Stream{.key = {info.id, 0}, .handle = handle};
   }

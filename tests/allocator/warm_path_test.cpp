@@ -55,5 +55,20 @@ TEST(WarmPath, CallsNeitherTheDriverNorMalloc) {
   EXPECT_EQ(rig.stats().stitches, stitches / 2 * 3);
 }
 
+TEST(WarmPath, OnAStreamThatNobodyVouchesForAsksOnlyWhichStreamItIs) {
+  Rig rig;
+  const StreamHandle stream = rig.gpu.create_stream();
+  rig.free(rig.allocate_busy(kKiB, stream));
+  const std::size_t calls = rig.gpu.calls();
+  const std::size_t warm = host_allocations;
+  for (int i = 0; i < 10; ++i) must(rig->free_on(must(rig->allocate(0, kKiB, stream)), 0, stream));
+  EXPECT_EQ(host_allocations, warm);
+  EXPECT_EQ(rig.gpu.calls(), calls + 20);
+
+  rig.gpu.destroy_stream(stream);
+  ASSERT_EQ(rig.gpu.create_stream(), stream);
+  rig.allocate(kKiB, stream);  // complains if it gets what the earlier stream still uses
+}
+
 }  // namespace
 }  // namespace darn::testing

@@ -8,22 +8,21 @@ from darn import _build, _torch_build
 from processes import ROOT, darn, output
 
 PROGRAM = """
-import ctypes, json, os, torch, interface
+import ctypes, json, os, torch, players, programs
 counter = ctypes.CDLL(os.environ["LD_PRELOAD"])
 torch.empty(1, device="cuda")
-play = interface.player(interface.read_events("llm_varlen"))
-with torch.cuda.stream(torch.cuda.Stream()):
-    def counted(which):
-        play(1, counter.mark)
-        return counter.count(ctypes.c_size_t(which))
-    cold_mallocs = counted(0)
-    play(2, None)
-    warm_mallocs = counted(0)
-    cupti = next(line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line)
-    assert counter.watch_driver(cupti.encode()) == 0
-    warm_calls = counted(1)
-    torch.cuda.empty_cache()
-    print(json.dumps([cold_mallocs, counted(1), warm_mallocs, warm_calls]))
+player, mark = players.Player("device"), ctypes.cast(counter.mark, ctypes.c_void_p).value
+events = programs.warm_trace("llm_varlen").timed
+events[:, 3] = 1  # not the default stream
+def counted(which):
+    player.play(programs.Program(events[:0], events), mark=mark)
+    return counter.count(ctypes.c_size_t(which))
+cold_mallocs, _, _, warm_mallocs = (counted(0) for _ in range(4))
+cupti = next(line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line)
+assert counter.watch_driver(cupti.encode()) == 0
+warm_calls = counted(1)
+torch.cuda.empty_cache()
+print(json.dumps([cold_mallocs, counted(1), warm_mallocs, warm_calls]))
 """
 
 

@@ -181,5 +181,27 @@ TEST(Heap, FillsGapsOnceItsAddressesRunOut) {
   }
 }
 
+TEST(Stitch, ACardThatWasFullOfSmallBlocksStillTakesAVeryLargeRequest) {
+  constexpr std::size_t kCard = 16 * kGiB;
+  Rig rig(impatient(), {.capacity = kCard});
+  std::mt19937 random(1);
+  std::vector<Address> blocks;
+  for (Result<Address> block = 0; block.ok();
+       block = rig->allocate(0, 2 * kMiB + random() % (6 * kMiB), kMain)) {
+    blocks.push_back(*block);
+  }
+  std::size_t own_pages = 0;
+  for (const Address block : blocks) {
+    if (block == 0 || random() % 20 != 0) {
+      must(rig->free(block));
+    } else {
+      own_pages +=
+          round_up(block + must(rig->find_block(block)).size, kGranule) - round_down(block, kGranule);
+    }
+  }
+  EXPECT_GT(own_pages, kCard / 20);
+  must(rig->allocate(0, kCard - own_pages * 5 / 4, kMain));
+}
+
 }  // namespace
 }  // namespace darn::testing

@@ -67,6 +67,19 @@ TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
   EXPECT_EQ(rig.reserved(), kBig + kGranule);
 }
 
+TEST(HandOver, ResettingTheStatisticsDoesNotChangeWhoHasSlept) {
+  Rig rig;
+  const std::array streams{rig.vouched_stream(), rig.vouched_stream()};
+  for (std::size_t turn = 0; turn < 6; ++turn) {
+    rig.device().reset_totals();
+    for (int i = 0; i < 40; ++i) rig.free(rig.allocate_busy(kKiB, streams[turn % 2]));
+    rig.free(rig.allocate_busy(kBig, streams[turn % 2]));
+    rig.gpu.finish_all();
+    rig.allocate(kKiB, streams[turn % 2]);
+  }
+  EXPECT_LT(rig.reserved(), kBig + 4 * kGranule);
+}
+
 TEST(HandOver, MemoryFreedAfterTheFenceStaysWithItsOwner) {
   Rig rig;
   const StreamHandle taker = rig.vouched_stream();

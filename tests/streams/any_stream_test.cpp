@@ -23,7 +23,7 @@ TEST(AnyStream, TakesTurnsWithRealStreamsInOneWorkingSet) {
   Rig rig(Settings{});
   int queries = 0;
   rig.gpu.on_query = [&] {
-    if (++queries % 5 == 0) rig.gpu.finish_all();
+    if (++queries % 3 == 0) rig.gpu.finish_all();
   };
   for (int i = 0; i < 3; ++i) {
     rig.free(rig.allocate_busy(kBig));
