@@ -3,6 +3,7 @@
 python bare.py ALLOCATOR
 """
 
+import gc
 import json
 import math
 import sys
@@ -30,7 +31,7 @@ def times(player: Player, can_record: bool) -> Figures:
 
 
 def crowds(player: Player) -> Figures:
-    """These come last, since a slow allocator leaves its blocks behind."""
+    """These come last, since the larger ones leave their blocks behind."""
     for live in (1000, 100_000, 1_000_000):
         yield f"ns: random sizes, {live:,} live", (nanoseconds := player.time(programs.random_sizes(live)))
         if math.isnan(nanoseconds):
@@ -103,6 +104,7 @@ def in_cupy(on_darn: bool) -> Figures:
 
 
 def main(allocator: str) -> None:
+    gc.disable()  # as timeit does
     if allocator in IN_TORCH:
         figures = in_torch()
     else:
@@ -112,3 +114,5 @@ def main(allocator: str) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1])
+else:  # a server.py reads the traces once for all its children
+    list(map(programs.trace, programs.TRACES))

@@ -17,14 +17,6 @@ import programs
 import tables
 from runner import BENCH, IN_CUPY, IN_ENGINES, IN_TORCH, Runner, Runs
 
-# What the jobs import late, so that it can be imported ahead.
-JOB_IMPORTS = [
-    "torch._dynamo",
-    "transformers.models.llama.modeling_llama",
-    "transformers.models.mixtral.modeling_mixtral",
-    "peft",
-    "torch_geometric.nn",
-]
 CASES = [
     "fresh_streams",
     "prefetch_ahead",
@@ -65,7 +57,9 @@ def bare(options: Options) -> Results:
     players.build_for_torch()
     players.build_for_engines()
     engines = [name for name in IN_ENGINES if "rmm" not in name or players.package_folder("librmm")]
-    return run_each(options, [*IN_TORCH, *engines, *IN_CUPY], {"bare": [BENCH / "bare.py", "{}"]})
+    return run_each(
+        options, [*IN_TORCH, *engines, *IN_CUPY], {"bare": [BENCH / "bare.py", "{}"]}, ["torch", "bare"]
+    )
 
 
 def jobs(options: Options) -> Results:
@@ -73,7 +67,7 @@ def jobs(options: Options) -> Results:
         name: [options.workloads / "jobs.py", name] for name in programs.TRACES
     }
     commands["decoding"] = [BENCH / "workloads/jobs.py", "decoding"]
-    return run_each(options, IN_TORCH, commands, JOB_IMPORTS)
+    return run_each(options, IN_TORCH, commands, ["job_imports"])
 
 
 def cases(options: Options) -> Results:

@@ -1,4 +1,4 @@
-"""Counts the instructions of a warm allocate and free with valgrind, and fails if they have grown. No GPU needed.
+"""Counts the instructions of a warm allocate and free with valgrind, and fails if they have grown.
 
 python bench/instructions.py BUILT_PROGRAM
 """

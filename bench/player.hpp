@@ -40,6 +40,7 @@ struct Run {
   std::size_t passes;
   std::size_t threads;
   std::size_t own_streams;  // nonzero: thread N adds N to each event's stream
+  std::size_t abandon;      // nonzero: what is live at the end stays so
   double most_seconds;      // for the setup, and again for the passes
   void (*mark)();           // if given, called just before and after the passes
 };
@@ -67,11 +68,9 @@ class Player {
     return played;
   }
 
-  // What cannot be freed in time is left to the end of the process.
   void clean_up() {
-    const Clock::time_point start = Clock::now();
     for (Slot& slot : slots_) {
-      if (slot.size != 0 && nanoseconds_since(start) < run_.most_seconds * 1e9) free(slot);
+      if (slot.size != 0) free(slot);
     }
   }
 
@@ -122,7 +121,7 @@ double play(Peer& peer, const Run& run) {
     together.arrive_and_wait();
     if (thread == 0) elapsed = nanoseconds_since(start);
     if (thread == 0 && run.mark != nullptr) run.mark();
-    player.clean_up();
+    if (run.abandon == 0) player.clean_up();
   };
   std::vector<std::jthread> others;
   for (std::size_t thread = 1; thread < run.threads; ++thread) others.emplace_back(work, thread);

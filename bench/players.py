@@ -20,7 +20,7 @@ class _Run(ctypes.Structure):
         ("events", ctypes.c_void_p),
         *(
             (name, ctypes.c_size_t)
-            for name in ("setup", "count", "slots", "passes", "threads", "own_streams")
+            for name in ("setup", "count", "slots", "passes", "threads", "own_streams", "abandon")
         ),
         ("most_seconds", ctypes.c_double),
         ("mark", ctypes.c_void_p),
@@ -103,7 +103,8 @@ class Player:
         """The wall time over all timed pairs of an allocation and a free, in nanoseconds."""
         events = np.ascontiguousarray(np.concatenate([program.setup, program.timed]))
         sizes = len(program.setup), len(events), int(events[:, 1].max()) + 1, passes, threads, own_streams
-        run = _Run(events.ctypes.data, *sizes, seconds, mark)
+        abandon = sizes[2] > 10_000  # some allocators take minutes to free so many blocks
+        run = _Run(events.ctypes.data, *sizes, abandon, seconds, mark)
         return self.call("play", ctypes.byref(run)) * program.events_per_pair
 
     def play_once(self, events: Events) -> bool:

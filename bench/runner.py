@@ -19,7 +19,7 @@ Runs = dict[str, list[Figures]]  # for each allocator, the JSON that each run pr
 
 
 class Runner:
-    """Keeps a server.py for each way of starting Python, so that slow imports happen once and side by side."""
+    """Keeps a server.py for each way of starting Python, so that slow imports happen once."""
 
     def __init__(self, allocators: Sequence[str], imports: Sequence[str] = ("torch",)) -> None:
         self._allocators = allocators

@@ -12,6 +12,7 @@ import os
 import runpy
 import sys
 import traceback
+import warnings
 
 
 def run(command: list[str]) -> None:
@@ -27,6 +28,7 @@ def run(command: list[str]) -> None:
 def main() -> None:
     for module in sys.argv[1:]:
         importlib.import_module(module)
+    warnings.filterwarnings("ignore", ".*use of fork")  # the other threads are idle pools
     print("ended 0", flush=True)
     for line in sys.stdin:
         if (child := os.fork()) == 0:

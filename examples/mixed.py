@@ -3,8 +3,11 @@
 import json
 
 import cupy
+import numpy
 import torch
 from numba import cuda
+
+vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda 0.30 needs it, and NumPy 2.5 has dropped it
 
 COUNT = 1 << 30  # of 4-byte numbers
 

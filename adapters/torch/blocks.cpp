@@ -25,7 +25,7 @@ void report_totals(int device, Report report) {
          c10::Device(c10::kCUDA, static_cast<DeviceIndex>(device)));
 }
 
-[[gnu::cold]] void report_to_profiler(const BlockInfo& block, int64_t sign) {
+[[gnu::cold, gnu::noinline]] void report_to_profiler(const BlockInfo& block, int64_t sign) {
   report_totals(block.device, [&](size_t live, size_t reserved, c10::Device device) {
     c10::reportMemoryUsageToProfiler(block.address, sign * static_cast<int64_t>(block.size), live, reserved,
                                      device);
@@ -48,7 +48,7 @@ void* announce(void* block) {
   return block;
 }
 
-[[noreturn, gnu::cold]] void refuse(darn_status status, DeviceIndex device, size_t size) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(darn_status status, DeviceIndex device, size_t size) {
   translated([&] {
     if (status == DARN_OUT_OF_MEMORY) {
       report_totals(device, [&](size_t live, size_t reserved, c10::Device where) {
@@ -68,7 +68,7 @@ void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
 }
 
 // With caching off, PyTorch promises plain cudaMalloc and no statistics.
-void* allocate_uncached(size_t size) {
+[[gnu::noinline]] void* allocate_uncached(size_t size) {
   void* block = nullptr;
   C10_CUDA_CHECK(cudaMalloc(&block, size));
   has_allocated_uncached = true;
@@ -116,7 +116,7 @@ Allocator::Allocator(std::string name)
     : name_(std::move(name)), never_cache_(c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true) {}
 
 // The context is the block itself, as raw_allocate() and copy-on-write expect.
-c10::DataPtr Allocator::allocate(size_t size) {
+[[gnu::flatten]] c10::DataPtr Allocator::allocate(size_t size) {
   // Asking the runtime takes a third as long as all the rest.
   const DeviceIndex device =
       device_count_.load(std::memory_order_relaxed) == 1 ? DeviceIndex{0} : current_device();

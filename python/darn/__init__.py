@@ -1,6 +1,7 @@
-"""darn, a GPU memory allocator. Use `darn run train.py`, or `install()` of darn.torch, darn.cupy or darn.numba.
+"""darn, a GPU memory allocator.
 
-Importing this package loads no framework and touches no GPU.
+Use `darn run train.py`, or call install() of darn.torch, darn.cupy or darn.numba. Importing this package
+loads no framework and touches no GPU.
 """
 
 from . import cupy, numba, torch

@@ -53,7 +53,7 @@ def compile_library(
 ) -> None:
     """Compiles `sources` side by side, and links them into a shared library."""
     compiler = _find_compiler()
-    common = ["-std=c++20", "-O2", "-fPIC", "-fno-plt", "-fvisibility=hidden", *flags]
+    common = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", *flags]
     objects = [str(output.with_name(f"{source.stem}.o")) for source in sources]
     commands = [[*compiler, *common, "-c", str(s), "-o", o] for s, o in zip(sources, objects, strict=True)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -24,6 +24,7 @@ Result<std::unique_ptr<Driver>> load_driver(Backend backend) {
   if (cuda.ok() || backend == Backend::kCuda) return cuda;
   Result<std::unique_ptr<Driver>> hip = load_hip_if_built();
   if (hip.ok()) return hip;
+  if (cuda.code() != DARN_UNAVAILABLE) return cuda;  // there is an NVIDIA driver, and it has failed
   return Status(cuda.code(), concat(cuda.message(), "; and ", hip.message()));
 }
 

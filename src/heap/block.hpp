@@ -33,7 +33,7 @@ struct Block {
 
   // The list that the state implies: a hole's size class, a live block's bucket, a piece's siblings.
   Block* next = nullptr;
-  Block* previous = nullptr;  // holes only
+  Block** link = nullptr;  // holes only: what points to this one
 
   Epoch freed_in = kClean;  // holes: the latest free of any part
   State state = State::kEdge;

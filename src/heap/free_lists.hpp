@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "heap/block.hpp"
 
@@ -16,25 +17,19 @@ class FreeLists {
   void insert(Block* hole) {
     const unsigned index = class_of(hole->size);
     hole->size_class = static_cast<std::uint16_t>(index);
-    hole->previous = nullptr;
-    hole->next = heads_[index];
-    if (hole->next != nullptr) hole->next->previous = hole;
-    heads_[index] = hole;
+    hole->next = std::exchange(heads_[index], hole);
+    hole->link = &heads_[index];
+    or_nobody(hole->next)->link = &hole->next;
     words_[index / 64] |= bit(index % 64);
     summary_ |= bit(index / 64);
   }
 
   void remove(Block* hole) {
-    if (hole->next != nullptr) hole->next->previous = hole->previous;
-    if (hole->previous != nullptr) {
-      hole->previous->next = hole->next;
-      return;
-    }
     const unsigned index = hole->size_class;
-    heads_[index] = hole->next;
-    if (hole->next != nullptr) return;
-    words_[index / 64] &= ~bit(index % 64);
-    if (words_[index / 64] == 0) summary_ &= ~bit(index / 64);
+    *hole->link = hole->next;
+    or_nobody(hole->next)->link = hole->link;
+    const std::uint64_t word = words_[index / 64] ^= std::uint64_t{heads_[index] == nullptr} << (index % 64);
+    summary_ ^= std::uint64_t{word == 0} << (index / 64);
   }
 
   // A hole of at least `size`, within about 3% of the best. The request's own class is tried first, although
@@ -80,6 +75,12 @@ class FreeLists {
     return (shift << kStepBits) + static_cast<unsigned>(units >> shift);
   }
 
+  // Whether a list is empty cannot be predicted, so the two functions above have no branch.
+  Block* or_nobody(Block* hole) {
+    const Address absent = -Address{hole == nullptr};
+    return static_cast<Block*>(to_pointer(to_address(hole) | (to_address(&nobody_) & absent)));
+  }
+
   Block* first_above(unsigned index) const {
     unsigned word = index / 64;
     std::uint64_t classes = words_[word] & (~std::uint64_t{1} << (index % 64));
@@ -92,6 +93,7 @@ class FreeLists {
     return heads_[word * 64 + lowest(classes)];
   }
 
+  Block nobody_;
   std::uint64_t summary_ = 0;
   std::array<std::uint64_t, kWords> words_{};
   std::array<Block*, std::size_t{kWords} * 64> heads_{};

@@ -56,6 +56,7 @@ def test_numba_may_drop_an_array_that_a_kernel_on_any_stream_still_uses():
     pytest.importorskip("numba.cuda")
     program = """
 from numba import cuda
+vars(numpy).setdefault("row_stack", numpy.vstack)  # see examples/mixed.py
 
 @cuda.jit
 def copy_late(to, source):

@@ -1,4 +1,4 @@
-"""Installs darn in each way that users do, outside the checkout. It needs a package index; `make packages` runs it."""
+"""Installs darn in each way that users do, outside the checkout. It needs a package index."""
 
 import os
 import shlex
