@@ -1,5 +1,6 @@
 """CuPy and Numba on darn's heap. Each test has a process of its own."""
 
+import importlib.util
 import json
 
 import pytest
@@ -50,6 +51,18 @@ except cupy.cuda.memory.OutOfMemoryError as error:
     print("Tried to allocate" in str(error), cupy.get_default_memory_pool().total_bytes())
 """
     assert run_on_darn(program) == ["True", "True", "0", "True", "1048576", "9000", "True", "0"]
+
+
+def test_jax_borrows_a_tensor_without_a_copy():
+    if not importlib.util.find_spec("jax"):  # importing it here would get in the way of later forks
+        pytest.skip("needs jax")
+    program = """
+import jax, torch
+tensor = torch.ones(1000, device="cuda")
+lent = jax.dlpack.from_dlpack(tensor)
+print(lent.unsafe_buffer_pointer() == tensor.data_ptr(), int(lent.sum()))
+"""
+    assert run_on_darn(program, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}) == ["True", "1000"]
 
 
 def test_numba_may_drop_an_array_that_a_kernel_on_any_stream_still_uses():
