@@ -14,7 +14,20 @@ namespace nb = nanobind;
 
 namespace {
 
-// `ptr` and `size` are the names that CuPy reads. A free seldom waits, so it keeps the GIL.
+// A call that waits must let other threads and the driver's callbacks run Python meanwhile.
+template <typename Call>
+auto without_gil(Call call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
+bool frees_may_wait() {
+  static const bool waits =
+      darn::settings().at("strategy") == "bins" || darn::settings().at("strategy") == "none";
+  return waits;
+}
+
+// `ptr` and `size` are the names that CuPy reads.
 class Block {
  public:
   Block(void* address, std::size_t size, darn_status (*deleter)(void*), nb::object kept = {})
@@ -25,7 +38,12 @@ class Block {
 
   std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(address_); }
   std::size_t size() const { return size_; }
-  void free() { deleter_(std::exchange(address_, nullptr)); }
+  void free() {
+    const auto give_back = [deleter = deleter_, address = std::exchange(address_, nullptr)] {
+      deleter(address);
+    };
+    frees_may_wait() ? without_gil(give_back) : give_back();
+  }
 
  private:
   void* address_;
@@ -33,13 +51,6 @@ class Block {
   darn_status (*deleter_)(void*);
   nb::object kept_;
 };
-
-// A request may wait, and another thread's callback may need the GIL meanwhile.
-template <typename Call>
-auto without_gil(Call call) {
-  const nb::gil_scoped_release released;
-  return call();
-}
 
 Block* allocate(int device, std::size_t size, std::intptr_t stream, nb::object kept) {
   auto* const handle = reinterpret_cast<darn::Stream>(stream);  // NOLINT(performance-no-int-to-ptr)
@@ -64,7 +75,7 @@ std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
 
 nb::dict describe(int device) {
   constexpr std::array kStrategies{"stitch", "segments", "bins", "none"};
-  const darn::DeviceInfo info = darn::Device(device).info();
+  const darn::DeviceInfo info = without_gil([=] { return darn::Device(device).info(); });
   nb::dict facts;
   facts["name"] = info.name;
   facts["backend"] = info.backend;

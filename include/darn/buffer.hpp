@@ -15,16 +15,21 @@ class Buffer {
 
   Buffer() = default;
 
-  // Takes over memory from any source.
-  Buffer(void* data, std::size_t size, Deleter deleter)
-      : data_(data), size_(size), deleter_(std::move(deleter)) {}
-
   // Device memory, which is freed in the order of `stream`.
   Buffer(Device device, std::size_t size, Stream stream = nullptr)
-      : Buffer(device.allocate(size, stream), size, darn_free) {}
+      : data_(device.allocate(size, stream)), size_(size), deleter_(darn_free) {}
 
   static Buffer pinned(std::size_t size, int device = DARN_CURRENT_DEVICE) {
-    return {darn::pinned::allocate(size, device), size, darn_free_pinned};
+    return adopt(darn::pinned::allocate(size, device), size, darn_free_pinned);
+  }
+
+  // Takes over memory from any source.
+  static Buffer adopt(void* data, std::size_t size, Deleter deleter) {
+    Buffer buffer;
+    buffer.data_ = data;
+    buffer.size_ = size;
+    buffer.deleter_ = std::move(deleter);
+    return buffer;
   }
 
   Buffer(Buffer&& other) noexcept { swap(other); }

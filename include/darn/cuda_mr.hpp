@@ -26,11 +26,11 @@ class DeviceResource {
 
   void* allocate(cuda::stream_ref stream, std::size_t size,
                  std::size_t alignment = detail::kAlignment) const {
-    return allocate_on(stream.get(), size, alignment);
+    return allocate_on(detail::resolve(stream.get()), size, alignment);
   }
   void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
                   std::size_t alignment = detail::kAlignment) const noexcept {
-    darn_free_on(block_of(pointer, alignment), device_, stream.get());
+    darn_free_on(block_of(pointer, alignment), device_, detail::resolve(stream.get()));
   }
 
   void* allocate_sync(std::size_t size, std::size_t alignment = detail::kAlignment) const {

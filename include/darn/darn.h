@@ -166,8 +166,8 @@ DARN_API darn_status darn_visit_pools(int device, void (*visit)(void* user, cons
                                       void* user) DARN_NOEXCEPT;
 
 /* A pool has at most one route, which counts as a use and creates the pool if it is new. A request goes to
- * the newest route that accepts it. The route of a capture that has failed ends by itself, if its stream is
- * vouched for; ending it again is harmless. */
+ * the newest route that accepts it. A capture's route that has a filter ends by itself if its thread calls
+ * darn while its stream, a vouched one, is not capturing, as after a failure; ending it again is harmless. */
 DARN_API darn_status darn_begin_route(int device, darn_pool_id pool, const darn_route* route) DARN_NOEXCEPT;
 DARN_API darn_status darn_end_route(int device, darn_pool_id pool) DARN_NOEXCEPT;
 

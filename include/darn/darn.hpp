@@ -49,6 +49,14 @@ inline void check(darn_status status) {
   if (status != DARN_OK) raise(status);
 }
 
+// Null means what it means to the caller's own kernels.
+inline Stream resolve(Stream stream) {
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
+  if (stream == nullptr) return reinterpret_cast<Stream>(2);
+#endif
+  return stream;
+}
+
 template <typename Struct, typename Query, typename... Arguments>
 Struct query(Query function, Arguments... arguments) {
   Struct result{};
@@ -138,7 +146,7 @@ inline void free(void* block) { detail::check(darn_free_pinned(block)); }
 // Whether `pointer` is in a pinned block of darn's.
 inline bool record_stream(const void* pointer, int device, Stream stream) {
   int recorded = 0;
-  detail::check(darn_record_pinned(pointer, device, stream, &recorded));
+  detail::check(darn_record_pinned(pointer, device, detail::resolve(stream), &recorded));
   return recorded != 0;
 }
 
@@ -187,27 +195,29 @@ class Device {
 
   [[nodiscard]] void* allocate(std::size_t size, Stream stream = nullptr) const {
     void* block = nullptr;
-    detail::check(darn_allocate(ordinal_, size, stream, &block));
+    detail::check(darn_allocate(ordinal_, size, detail::resolve(stream), &block));
     return block;
   }
 
   void allocate_at(void* block, std::size_t size, Stream stream) const {
-    detail::check(darn_allocate_at(ordinal_, size, stream, block));
+    detail::check(darn_allocate_at(ordinal_, size, detail::resolve(stream), block));
   }
 
   // Here and below, `stream` belongs to this device.
-  void free_on(void* block, Stream stream) const { detail::check(darn_free_on(block, ordinal_, stream)); }
+  void free_on(void* block, Stream stream) const {
+    detail::check(darn_free_on(block, ordinal_, detail::resolve(stream)));
+  }
   void copy(void* to, const void* from, std::size_t size, Stream stream = nullptr) const {
-    detail::check(darn_copy(to, from, size, ordinal_, stream));
+    detail::check(darn_copy(to, from, size, ordinal_, detail::resolve(stream)));
   }
   void copy_async(void* to, const void* from, std::size_t size, Stream stream) const {
-    detail::check(darn_copy_async(to, from, size, ordinal_, stream));
+    detail::check(darn_copy_async(to, from, size, ordinal_, detail::resolve(stream)));
   }
   void record_stream(void* block, Stream stream) const {
-    detail::check(darn_record_stream(block, ordinal_, stream));
+    detail::check(darn_record_stream(block, ordinal_, detail::resolve(stream)));
   }
   void vouch_stream(Stream stream, darn_vouch promise) const {
-    detail::check(darn_vouch_stream(ordinal_, stream, promise));
+    detail::check(darn_vouch_stream(ordinal_, detail::resolve(stream), promise));
   }
   void retire_stream(Stream stream) const { detail::check(darn_retire_stream(ordinal_, stream)); }
 

@@ -58,7 +58,7 @@ class Pool {
   Scope capture(Stream stream) const {
     darn_route rule{};
     rule.for_capture = 1;
-    rule.capture_stream = stream;
+    rule.capture_stream = detail::resolve(stream);
     return route(rule);
   }
 

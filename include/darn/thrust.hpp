@@ -22,7 +22,7 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
   };
 
   ThrustAllocator() : ThrustAllocator(DARN_ANY_STREAM) {}
-  explicit ThrustAllocator(Stream stream) : stream_(stream) { cudaGetDevice(&device_); }
+  explicit ThrustAllocator(Stream stream) : stream_(detail::resolve(stream)) { cudaGetDevice(&device_); }
 
   template <typename U>
   ThrustAllocator(const ThrustAllocator<U>& other) : device_(other.device_), stream_(other.stream_) {}

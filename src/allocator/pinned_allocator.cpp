@@ -19,6 +19,10 @@ constexpr std::size_t kSlackShare = 10;
 // if the GPUs are idle, and otherwise grows without recutting.
 constexpr std::size_t kStalePerByte = 8;
 
+// A block would keep all of a segment pinned, so an idle one of many times its size is recut rather than
+// split.
+constexpr std::size_t kMostSegmentPerByte = 16;
+
 // Large blocks start at a page, as direct file I/O expects of them.
 std::size_t block_size(std::size_t requested) {
   return round_up(requested, requested <= kSmallLimit ? kAlignment : 4 * kKiB);
@@ -31,7 +35,8 @@ std::int64_t as_signed(std::size_t bytes) { return static_cast<std::int64_t>(byt
 PinnedAllocator::PinnedAllocator(const Settings& settings, Gate& gate)
     : gate_(gate),
       zero_fill_(settings.pinned_zero_fill),
-      idle_limit_(settings.pinned_idle_limit.of(host_memory().total)) {}
+      idle_limit_(settings.pinned_idle_limit.of(host_memory().total)),
+      pending_budget_(settings.pending_budget) {}
 
 void PinnedAllocator::add_device(Timeline& timeline) {
   const std::lock_guard lock(lock_);
@@ -49,6 +54,8 @@ void PinnedAllocator::add_device(Timeline& timeline) {
   if (hole == nullptr) {
     hole = space_.top();
     if (hole == nullptr || hole->size < size || size > kSmallLimit) return 0;
+  } else if (hole->fills_chain() && hole->size > kMostSegmentPerByte * segment_size(size)) {
+    return 0;
   }
   const Address address = activate(hole, requested);
   lock.unlock();
@@ -93,7 +100,9 @@ Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
   let_go_of_dead_graphs();
   const std::size_t held = reserved();
   const std::size_t peak = std::max(tally_.peak_active_bytes(), tally_.active_bytes() + size);
+  const bool stuck = pending_.is_stuck() && tally_.active_bytes() - tally_.live_bytes() > pending_budget_;
   lock.unlock();
+  if (stuck) DARN_TRY(wait_for_devices().take_status());
   if (const Address address = try_allocate(requested)) return address;
 
   const auto too_stale = [&] { return registrations_.stale_bytes() > kStalePerByte * held; };
@@ -241,38 +250,51 @@ Status PinnedAllocator::release_idle(std::size_t bytes) {
   return {};
 }
 
-// During a capture it cannot wait, and gives nothing back.
-Status PinnedAllocator::wait_and_release() {
-  std::unique_lock lock(lock_);
+bool PinnedAllocator::has_anything_to_release() {
+  const std::lock_guard lock(lock_);
   let_go_of_dead_graphs();
-  if (pending_.empty() && idle_segments().empty() && registrations_.stale_bytes() == 0) return {};
-  const std::vector<Timeline*> timelines = timelines_;
-  lock.unlock();
-  for (Timeline* timeline : timelines) {
-    DARN_LET(waited, timeline->synchronize());
-    if (!waited) return {};
-  }
-  lock.lock();
-  ++stats_.device_waits;
-  finish_pending_frees();
-  lock.unlock();
-  return release_idle(kMaxRequest);
+  return !pending_.empty() || !idle_segments().empty() ||
+         registrations_.stale_bytes() + registrations_.spare_bytes() > 0;
 }
 
+// During a capture it cannot wait, and gives nothing back.
+Status PinnedAllocator::wait_and_release() {
+  if (!has_anything_to_release()) return {};
+  DARN_LET(waited, wait_for_devices());
+  return waited ? release_idle(kMaxRequest) : Status();
+}
+
+// The long wait comes first, while other threads can still pin.
 Status PinnedAllocator::trim() {
   const Gate::Pass pass(gate_);
-  const std::lock_guard driver_lock(driver_mutex_);
+  Lock driver_lock(driver_mutex_);
+  if (has_anything_to_release()) {
+    const Unlocked unlocked(driver_lock);
+    DARN_TRY(wait_for_devices().take_status());
+  }
   return wait_and_release();
 }
 
-bool PinnedAllocator::devices_are_idle() {
-  std::unique_lock lock(lock_);
-  const std::vector<Timeline*> timelines = timelines_;
-  lock.unlock();
-  return std::ranges::all_of(timelines, &Timeline::is_idle);
+std::vector<Timeline*> PinnedAllocator::timelines() {
+  const std::lock_guard lock(lock_);
+  return timelines_;
 }
 
-// A free never waits, neither for the GPUs nor for a thread that is pinning. A later one tries again.
+bool PinnedAllocator::devices_are_idle() { return std::ranges::all_of(timelines(), &Timeline::is_idle); }
+
+Result<bool> PinnedAllocator::wait_for_devices() {
+  for (Timeline* timeline : timelines()) {
+    DARN_LET(waited, timeline->synchronize());
+    if (!waited) return false;
+  }
+  const std::lock_guard lock(lock_);
+  ++stats_.device_waits;
+  finish_pending_frees();
+  return true;
+}
+
+// A free waits neither for a thread that is pinning, nor for GPUs that can say whether they are idle. A later
+// one tries again.
 [[gnu::noinline]] void PinnedAllocator::enforce_idle_limit() {
   constexpr Clock::duration kPause = 2ms;
   const Gate::Pass pass(gate_, std::try_to_lock);
@@ -282,7 +304,9 @@ bool PinnedAllocator::devices_are_idle() {
   const std::size_t excess = idle() - std::min(idle(), idle_limit_);
   if (registrations_.spare_bytes() == 0 && idle_segments().empty()) return;
   lock.unlock();
-  if (!devices_are_idle() || !release_idle(excess).ok()) next_limit_check_ = Clock::now() + kPause;
+  const bool can_tell = std::ranges::all_of(timelines(), &Timeline::takes_fences);
+  const Result<bool> quiet = can_tell ? Result<bool>(devices_are_idle()) : wait_for_devices();
+  if (!quiet.ok() || !*quiet || !release_idle(excess).ok()) next_limit_check_ = Clock::now() + kPause;
 }
 
 darn_stats PinnedAllocator::stats() {

@@ -73,14 +73,20 @@ class PinnedAllocator {
   Result<Address> grow(std::size_t requested, Device& device);
   void retire_idle_segments(std::size_t bytes, bool with_small);
   Status release_idle(std::size_t bytes);
+  bool has_anything_to_release();
   Status wait_and_release();
+
+  // These take `lock_`. The last is false if a capture forbids the wait.
+  std::vector<Timeline*> timelines();
   bool devices_are_idle();
+  Result<bool> wait_for_devices();
 
   void enforce_idle_limit();
 
   Gate& gate_;
   const bool zero_fill_;
   const std::size_t idle_limit_;
+  const std::size_t pending_budget_;
 
   std::mutex driver_mutex_;  // held while pinning and unpinning; taken before lock_
   Registrations registrations_;

@@ -105,12 +105,15 @@ void DeviceAllocator::drop_route(std::shared_ptr<const Route> route) {
 }
 
 // A framework whose capture fails may never end the route. The thread that began it makes no call here just
-// before or after its capture, so if it calls and the stream is not capturing, the capture is over.
+// before or after its capture, so if it calls and the stream is not capturing, the capture is over. A
+// route without a filter is a caller's own scope, in which anything may happen.
 void DeviceAllocator::drop_failed_captures() {
   if (routes_.empty()) return;
   const std::shared_ptr<const Routes::List> routes = routes_.list();
   for (const std::shared_ptr<const Route>& route : *routes) {
-    if (route->rule.for_capture == 0 || route->thread != std::this_thread::get_id()) continue;
+    if (route->rule.for_capture == 0 || route->rule.accepts == nullptr ||
+        route->thread != std::this_thread::get_id())
+      continue;
     if (timeline_.is_capturing(StreamHandle{to_address(route->rule.capture_stream)}).value_or(true)) continue;
     routes_.note_failed(route->pool);
     drop_route(route);

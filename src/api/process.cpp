@@ -11,6 +11,7 @@ namespace darn::core {
 namespace {
 
 std::mutex setup_mutex;
+thread_local bool setting_up = false;  // it holds the mutex, and the driver may fork to run a helper
 std::optional<Settings> configured;
 std::atomic<Allocator*> abandoned{nullptr};  // the parent's, in a forked child
 
@@ -31,17 +32,20 @@ bool Process::inherited_pinned(Address address) {
 }
 
 void Process::before_fork() {
+  if (setting_up) return;
   setup_mutex.lock();
   if (Allocator* allocator = allocator_if_running()) allocator->pinned().registrations().before_fork();
 }
 
 void Process::after_fork_in_parent() {
+  if (setting_up) return;
   if (Allocator* allocator = allocator_if_running())
     allocator->pinned().registrations().after_fork_in_parent();
   setup_mutex.unlock();
 }
 
 void Process::after_fork_in_child() {
+  if (setting_up) return;
   if (Allocator* parent = running.exchange(nullptr)) {
     parent->pinned().registrations().after_fork_in_child();
     abandoned = parent;
@@ -59,9 +63,12 @@ Result<Allocator*> Process::allocator() {
   const std::lock_guard lock(setup_mutex);
   if (Allocator* allocator = allocator_if_running()) return allocator;
   DARN_LET(settings, current_settings());
-  DARN_LET(created, make_allocator(settings));
+  setting_up = true;
+  Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
+  setting_up = false;
+  if (!created.ok()) return created.take_status();
   configured = settings;
-  running.store(created.release(), std::memory_order_release);
+  running.store(created->release(), std::memory_order_release);
   return allocator_if_running();
 }
 

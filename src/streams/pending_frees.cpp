@@ -1,5 +1,7 @@
 #include "streams/pending_frees.hpp"
 
+#include <algorithm>
+
 namespace darn::core {
 
 void PendingFrees::add(Block* block, std::span<const StreamUse> uses) {
@@ -58,6 +60,13 @@ bool PendingFrees::worth_waiting(Clock::duration patience) {
     worth = worth || now - *queue.awaited_since < patience;
   }
   return worth;
+}
+
+bool PendingFrees::is_stuck() const {
+  return std::ranges::any_of(queues_, [](const auto& entry) {
+    const auto& [timeline, stream] = entry.first;
+    return !stream && !timeline->takes_fences() && !entry.second.entries.empty();
+  });
 }
 
 std::vector<Timeline*> PendingFrees::timelines() const {

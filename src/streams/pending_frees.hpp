@@ -35,6 +35,9 @@ class PendingFrees {
   // False once every queue has been waited on for `patience` without moving.
   bool worth_waiting(Clock::duration patience);
 
+  // Whether some block waits for a fence on a device that takes none, so that only a device-wide wait helps.
+  bool is_stuck() const;
+
   // The devices on which some block waits.
   std::vector<Timeline*> timelines() const;
 

@@ -17,7 +17,8 @@ TEST(Buffer, FreesItsMemoryOnceByItsOwnDeleter) {
   {
     darn::Buffer on_device(kDevice, 1000);
     const darn::Buffer pinned = darn::Buffer::pinned(1000);
-    darn::Buffer foreign(&foreign_frees, 4, [](void* count) { ++*static_cast<int*>(count); });
+    darn::Buffer foreign =
+        darn::Buffer::adopt(&foreign_frees, 4, [](void* count) { ++*static_cast<int*>(count); });
     on_device = std::move(foreign);
     EXPECT_EQ(kDevice.stats().live_blocks.all.current, 0);
     EXPECT_EQ(on_device.data<int>(), &foreign_frees);

@@ -218,6 +218,45 @@ TEST_F(Pinned, ThreadsKeepTheirBytesAndExactCounts) {
   EXPECT_EQ(stats().active_bytes.all.current, 0);
 }
 
+TEST_F(Pinned, TrimmingAlsoGivesBackSparePagesThatHaveOutlivedTheirRegistrations) {
+  constexpr std::size_t kLargest = 64 * kMiB;
+  for (std::size_t size = 12 * kMiB; size <= kLargest; size += kGranule) free(pin(size));
+  for (const Range block : {pin(kLargest), pin(kLargest)}) free(block);
+  pin(round_up(kLargest * 13 / 10 + 1, kGranule));
+  pin(12 * kMiB);
+  must(rig->pinned().trim());
+  EXPECT_EQ(stats().reserved_bytes.all.current, stats().live_bytes.all.current);
+}
+
+TEST_F(Pinned, AModestBlockDoesNotKeepAHugeSegmentPinned) {
+  free(pin(400 * kMiB));
+  pin(2 * kMiB);
+  must(rig->pinned().trim());
+  EXPECT_EQ(reserved(), 20 * kMiB);
+}
+
+class PinnedWithoutFences : public Pinned {
+ protected:
+  PinnedWithoutFences() : Pinned(with("hand_over:off,pending_budget:30MiB,pinned_idle_limit:80MiB")) {}
+};
+
+TEST_F(PinnedWithoutFences, PendingBlocksAreBounded) {
+  const StreamHandle stream = rig.gpu.create_stream();
+  for (int i = 0; i < 10; ++i) {
+    const Range block = pin(kBig);
+    rig.gpu.expect_usable(kMain, block);
+    copy(block, stream);
+    free(block);
+  }
+  EXPECT_EQ(reserved(), 2 * kBig);
+}
+
+TEST_F(PinnedWithoutFences, IdleBytesAreBounded) {
+  keep_gpu_busy();
+  free(pin(100 * kMiB));
+  EXPECT_EQ(reserved(), 0U);
+}
+
 class PinnedWithOptions : public Pinned {
  protected:
   PinnedWithOptions() : Pinned(must(parse_settings("pinned_zero_fill:on,pinned_idle_limit:30MiB", {}))) {}

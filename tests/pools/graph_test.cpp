@@ -106,7 +106,9 @@ TEST(GraphPool, RunningOutOfMemoryUsesFinishedMemoryAndSparesTheCapture) {
 TEST(GraphPool, AFailedCaptureLeavesNoRouteAndNoMemory) {
   Rig rig;
   const StreamHandle stream = rig.vouched_stream();
-  must(rig.device().begin_route(std::make_shared<Route>(kPool, capture_route(stream))));
+  darn_route rule = capture_route(stream);
+  rule.accepts = [](void*, darn_stream) { return 1; };
+  must(rig.device().begin_route(std::make_shared<Route>(kPool, rule)));
   rig.gpu.begin_capture(stream);
   rig.free(rig.allocate(kBig, stream));
   rig.gpu.end_capture(stream);
@@ -159,6 +161,14 @@ TEST(Checkpoint, IsRefusedOnceItsPoolHasBeenReleased) {
   const Checkpoint checkpoint = must(rig.device().save_checkpoint(kPool));
   must(rig.device().release_pool(kPool));
   EXPECT_THAT(rig.device().restore_checkpoint(checkpoint).message(), HasSubstr("has been released"));
+}
+
+TEST(GraphPool, ARouteWithoutAFilterLastsThroughRequestsBeforeItsCapture) {
+  Rig rig;
+  const StreamHandle stream = rig.vouched_stream();
+  const InPool routed(rig, kPool, capture_route(stream));
+  EXPECT_EQ(pool_of(rig, rig.allocate(kKiB, stream)), kPool.low);
+  EXPECT_TRUE(rig.device().timeline().capture_announced());
 }
 
 }  // namespace

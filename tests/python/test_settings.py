@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from processes import darn, error, output, run
+from processes import darn, error, output, run, write
 
 
 def settings_shown(text):
@@ -85,3 +85,12 @@ print(darn.stats()["reserved_bytes"])
         "DarnError",
         "0",
     ]
+
+
+def test_a_driver_that_forks_while_it_loads_is_no_deadlock(tmp_path):
+    source = write(
+        tmp_path / "driver.c",
+        "#include <unistd.h>\n__attribute__((constructor)) void load(void) { if (!fork()) _exit(0); }",
+    )
+    output(run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1"]))
+    assert "lacks cuInit" in output(darn("info", env={"LD_LIBRARY_PATH": tmp_path}, timeout=30))

@@ -32,7 +32,7 @@ hipMemAccessDesc read_write(int device) {
   return access;
 }
 
-// Odd, so that it is no stream's address.
+// Odd, whereas those of other streams are even.
 std::uint64_t id_of_this_threads_stream() {
   static std::atomic<std::uint64_t> threads{0};
   thread_local const std::uint64_t id = 2 * ++threads + 1;
@@ -202,7 +202,7 @@ class HipDevice final : public Device {
   }
   Status destroy_stream(StreamHandle stream) override { return DARN_HIP(hipStreamDestroy, native(stream)); }
 
-  // A stream's handle serves as its id. HIP reuses one only after the earlier stream's work has finished.
+  // Before 7.1 streams have no ids, and the handle must serve; the manual states what that asks of programs.
   Result<StreamInfo> inspect(StreamHandle stream) override {
     if (stream == StreamHandle::kDefault || stream == kLegacyStream) return StreamInfo{};
     const bool per_thread = native(stream) == hipStreamPerThread;
@@ -210,9 +210,12 @@ class HipDevice final : public Device {
     unsigned long long capture = 0;
     DARN_TRY(
         DARN_HIP(hipStreamGetCaptureInfo_v2, native(stream), &status, &capture, nullptr, nullptr, nullptr));
-    return StreamInfo{.id = per_thread ? id_of_this_threads_stream() : static_cast<std::uint64_t>(stream),
-                      .capture = status == hipStreamCaptureStatusNone ? 0 : capture + 1,
-                      .per_thread = per_thread};
+    if (status != hipStreamCaptureStatusNone)
+      return StreamInfo{.capture = capture + 1, .per_thread = per_thread};
+    if (per_thread) return StreamInfo{.id = id_of_this_threads_stream(), .per_thread = true};
+    auto id = static_cast<unsigned long long>(stream);
+    if (hip_.get_stream_id != nullptr) DARN_TRY(DARN_HIP(get_stream_id, native(stream), &id));
+    return StreamInfo{.id = 2 * id + 2};
   }
 
   bool is_capturing(StreamHandle stream) override {

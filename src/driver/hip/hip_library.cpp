@@ -43,6 +43,7 @@ Result<HipLibrary> HipLibrary::load() {
   DARN_HIP_FUNCTIONS(DARN_BIND)
   DARN_BIND(hipMalloc)
 #undef DARN_BIND
+  bind_symbol(library, hip.get_stream_id, "hipStreamGetId").ignore();
   return hip;
 }
 

@@ -61,6 +61,7 @@ struct HipLibrary {
   DARN_HIP_FUNCTIONS(DARN_MEMBER)
 #undef DARN_MEMBER
   hipError_t (*hipMalloc)(void**, size_t) = nullptr;
+  hipError_t (*get_stream_id)(hipStream_t, unsigned long long*) = nullptr;  // since 7.1
 };
 
 }  // namespace darn::core
