@@ -145,6 +145,6 @@ def test_a_capture_that_nobody_announced_survives(torch, buffer, driver, new_ext
     assert driver.cuGraphDestroy(graph) == 0
     del kept
     if external:
-        assert ctypes.CDLL("libdarn.so").darn_retire_stream(0, handle) == 0
+        assert ctypes.CDLL("libdarn.so.1").darn_retire_stream(0, handle) == 0
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == 0
