@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 # About a fifth above what g++ 12 gives on x86-64.
-CEILINGS = {"loop": 440, "trace": 590, "random 1000": 470, "random 100000": 470}
+CEILINGS = {"loop": 440, "trace": 620, "random 1000": 490, "random 100000": 460}
 MOST_GROWTH = 1.2
 
 

@@ -1,5 +1,6 @@
 // What every strategy must do on every backend. It checks with real bytes, which it moves by copies alone.
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 #include <thread>
@@ -47,7 +48,7 @@ class Conformance : public ::testing::TestWithParam<std::tuple<std::string, std:
   bool holds(Range block, unsigned char value) {
     Bytes bytes(block.size());
     must(allocator->copy(to_address(bytes.data()), block.begin, bytes.size(), 0, kMain, true));
-    return bytes.front() == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+    return bytes.front() == value && std::equal(bytes.begin() + 1, bytes.end(), bytes.begin());
   }
 
   void churn(unsigned seed, int rounds) {

@@ -29,7 +29,7 @@ class Pinned : public ::testing::Test {
   static void fill(Range block, int value) { std::memset(to_pointer(block.begin), value, block.size()); }
   static bool holds(Range block, char value) {
     const auto* bytes = static_cast<const char*>(to_pointer(block.begin));
-    return bytes[0] == value && std::memcmp(bytes, bytes + 1, block.size() - 1) == 0;
+    return bytes[0] == value && std::equal(bytes + 1, bytes + block.size(), bytes);
   }
 
   Rig rig;
