@@ -137,10 +137,10 @@ def transformer() -> Steps:
         yield loss.item()
 
 
-@torch.no_grad()
 def decoding() -> Steps:
     """Decodes one token at a time with a small model, so that launching kernels is all that takes time."""
     layer = torch.nn.TransformerDecoderLayer(256, 4, 512, batch_first=True)
+    torch.set_grad_enabled(False)
     model = torch.nn.TransformerDecoder(layer, 4).cuda().eval()
     context = torch.randn(1, 64, 256, device="cuda")
     for _ in range(6):
