@@ -9,7 +9,8 @@ import sys
 import torch
 
 import programs
-from darn import _replay, _traces
+from darn import _replay
+from darn._explain import files
 
 GRANULE = 2 << 20
 
@@ -20,7 +21,7 @@ def main(name: str) -> None:
     excess = torch.cuda.mem_get_info()[0] - int(1.02 * live)
     _ballast = torch.empty(-(-excess // GRANULE) * GRANULE, dtype=torch.uint8, device="cuda")
     free = torch.cuda.mem_get_info()[0]
-    result = _replay.replay(_traces.read_trace(programs.TRACES[name]), "cuda", None, 3)
+    result = _replay.replay(files.read_trace(programs.TRACES[name]), "cuda", None, 3)
     print(
         json.dumps(
             {

@@ -113,7 +113,8 @@ NB_MODULE(_heap, module) {
       .def_prop_ro("size", &Block::size)
       .def("free", &Block::free);
 
-  module.attr("ANY_STREAM") = reinterpret_cast<std::intptr_t>(DARN_ANY_STREAM);
+  darn::Stream any_stream = DARN_ANY_STREAM;
+  module.attr("ANY_STREAM") = reinterpret_cast<std::intptr_t>(any_stream);
   module.def("allocate", allocate, nb::arg("device"), nb::arg("size"), nb::arg("stream"),
              nb::arg("kept").none());
   module.def("allocate_pinned", allocate_pinned);

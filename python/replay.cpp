@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
@@ -8,6 +9,7 @@
 #include <string>
 
 #include "api/backends.hpp"
+#include "replay/pickle.hpp"
 #include "replay/replay.hpp"
 
 namespace nb = nanobind;
@@ -15,11 +17,25 @@ using namespace darn::core;
 
 namespace {
 
+void check(const Status& status) {
+  if (status.code() == DARN_INVALID_ARGUMENT) throw std::invalid_argument(status.message());
+  if (!status.ok()) throw std::runtime_error(status.message());
+}
+
 template <typename T>
 T unwrap(Result<T> result) {
-  if (result.ok()) return std::move(*result);
-  if (result.code() == DARN_INVALID_ARGUMENT) throw std::invalid_argument(result.message());
-  throw std::runtime_error(result.message());
+  check(result.take_status());
+  return std::move(*result);
+}
+
+// Each is the letter of its line, a slot, a stream and a size.
+auto list_events(const Trace& trace) {
+  std::vector<std::tuple<char, std::uint32_t, std::uint32_t, std::size_t>> events;
+  events.reserve(trace.events.size());
+  for (const Trace::Event& event : trace.events) {
+    events.emplace_back("afs"[static_cast<std::size_t>(event.action)], event.slot, event.stream, event.size);
+  }
+  return events;
 }
 
 struct Replayed : ReplayReport {
@@ -47,7 +63,7 @@ Replayed replay_trace(const Trace& trace, const std::string& backend, const std:
 NB_MODULE(_replay, module) {
   module.attr("version") = DARN_VERSION;
 
-  const nb::class_<Trace> trace_class(module, "Trace");
+  nb::class_<Trace>(module, "Trace").def("events", list_events);
   nb::class_<Replayed>(module, "Replayed")
       .def_ro("backend", &Replayed::backend)
       .def_ro("peak_live_bytes", &Replayed::peak_live_bytes)
@@ -58,6 +74,7 @@ NB_MODULE(_replay, module) {
       .def_ro("device_waits", &Replayed::device_waits)
       .def_ro("out_of_memory", &Replayed::out_of_memory);
 
+  module.def("check_pickle", [](const nb::bytes& data) { check(check_pickle({data.c_str(), data.size()})); });
   module.def("parse_trace",
              [](const nb::bytes& text) { return unwrap(parse_trace({text.c_str(), text.size()})); });
   module.def("replay", replay_trace, nb::arg("trace"), nb::arg("backend"), nb::arg("limit").none(),

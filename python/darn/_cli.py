@@ -9,10 +9,16 @@ from typing import Annotated
 
 import typer
 
-from . import _info, _launch, _replay, _traces
+from . import _info, _launch, _replay
 from ._errors import DarnError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+Recorded = Annotated[Path, typer.Argument(help="A PyTorch memory snapshot or a trace, compressed or not.")]
+DeviceChoice = Annotated[
+    int | None, typer.Option(help="The device of a snapshot; by default, the one that holds most.")
+]
 
 
 class Backend(str, enum.Enum):
@@ -57,8 +63,22 @@ def info() -> None:
 
 
 @app.command()
+def explain(
+    file: Recorded,
+    html: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Also write a self-contained page.")
+    ] = None,
+    device: DeviceChoice = None,
+) -> None:
+    """Say where a recorded job's memory went, and what darn would have reserved."""
+    from ._explain import command  # imported late, to keep it off the start of `darn run`
+
+    command.explain(file, device, html)
+
+
+@app.command()
 def replay(
-    file: Annotated[Path, typer.Argument(help="A trace: plain, .xz or .gz.")],
+    file: Recorded,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     repeat: Annotated[
         int, typer.Option(min=1, max=10**6, help="Passes; the cache is kept between them.")
@@ -69,9 +89,12 @@ def replay(
     backend: Annotated[
         Backend, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one.")
     ] = Backend.auto,
+    device: DeviceChoice = None,
 ) -> None:
-    """Run a recorded trace through the allocator, and report what it reserved."""
-    trace = _traces.read_trace(file)
+    """Run a recorded job through the allocator, and report what it reserved."""
+    from ._explain import files
+
+    trace = files.read_trace(file, device)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the loop is in C++, where Python's handler cannot run
     try:
         result = _replay.replay(trace, backend.value, limit, repeat)

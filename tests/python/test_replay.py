@@ -66,7 +66,7 @@ def test_settings_apply(trace):
         (b"", "the trace is empty"),
         (lzma.compress(TEXT.encode())[:-9], "damaged or cut short"),
         (gzip.compress(TEXT.encode())[:-9], "damaged or cut short"),
-        (b"\x80\x04\x95\xff", "is no event"),
+        (b"\x81\x04\x95\xff", "is no event"),
     ],
 )
 def test_a_bad_file_gets_one_line_with_the_cause(trace, data, cause):

@@ -1,0 +1,128 @@
+"""Opens a snapshot or a trace. It goes by the file's first bytes, not by its name."""
+
+import bz2
+import codecs
+import contextlib
+import gc
+import gzip
+import io
+import lzma
+import pickle
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from .. import _replay
+from .._errors import DarnError
+from .recording import Recording
+from .snapshots import from_snapshot
+
+MOST_BYTES = 4 << 30
+
+
+def read_recording(path: Path, device: int | None = None) -> Recording:
+    with _reading(path):
+        data = _read(path)
+        return _load_snapshot(data, device) if _is_pickle(data) else Recording.from_trace(_parse_trace(data))
+
+
+def read_trace(path: Path, device: int | None = None) -> _replay.Trace:
+    with _reading(path):
+        data = _read(path)
+        return _load_snapshot(data, device).to_trace() if _is_pickle(data) else _parse_trace(data)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk millions of new objects again and again
+    try:
+        yield
+    except (lzma.LZMAError, zlib.error, zipfile.BadZipFile, EOFError, OSError) as error:
+        cause = getattr(error, "strerror", None) or f"the compressed file is damaged or cut short ({error})"
+        raise DarnError(f"{path}: {cause}") from None
+    except ValueError as error:
+        raise DarnError(f"{path}: {error}") from None
+    except MemoryError:
+        raise DarnError(f"{path}: this machine has too little memory to read it") from None
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
+
+
+def _read(path: Path) -> bytes:
+    too_large = ValueError(f"it holds more than {MOST_BYTES >> 30} GiB; record fewer events")
+    if path.stat().st_size > MOST_BYTES:
+        raise too_large
+    unpacked = io.BytesIO()
+    with path.open("rb") as file, _unpack(file) as stream:
+        while chunk := stream.read(1 << 24):
+            if unpacked.write(chunk) and unpacked.tell() > MOST_BYTES:
+                raise too_large
+    return unpacked.getvalue()
+
+
+def _unpack(file: io.BufferedReader) -> "IO[bytes] | io.BufferedIOBase":
+    start = file.peek(8)
+    if start.startswith(b"\xfd7zXZ\x00"):
+        return lzma.LZMAFile(file)
+    if start.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=file)
+    if start.startswith(b"BZh"):
+        return bz2.BZ2File(file)
+    if start.startswith(b"\x28\xb5\x2f\xfd"):
+        raise ValueError("it is compressed with zstd; unpack it first")
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError("it is only a Git LFS pointer; fetch the file with `git lfs pull`")
+    return _open_only_member(zipfile.ZipFile(file)) if start.startswith(b"PK\x03\x04") else file
+
+
+def _open_only_member(archive: zipfile.ZipFile) -> IO[bytes]:
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")
+    ]
+    if len(names) != 1:
+        raise ValueError(
+            f"it is a zip archive of {len(names)} files, such as torch.save writes, and no snapshot"
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError:
+        raise ValueError(
+            "the zip archive is encrypted, or packed in an unusual way; unpack it first"
+        ) from None
+
+
+def _is_pickle(data: bytes) -> bool:
+    return data.startswith(b"\x80")
+
+
+def _parse_trace(data: bytes) -> _replay.Trace:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's redirection writes
+        data = data.decode("utf-16", errors="replace").encode()
+    return _replay.parse_trace(data)
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError("it names Python code")
+
+
+def _load_snapshot(data: bytes, device: int | None) -> Recording:
+    _replay.check_pickle(data)
+    try:
+        snapshot: Any = _DataOnly(io.BytesIO(data)).load()
+    except (
+        pickle.UnpicklingError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        EOFError,
+        OverflowError,
+    ) as error:
+        raise ValueError(f"the pickle is damaged ({error})") from None
+    return from_snapshot(snapshot, device)

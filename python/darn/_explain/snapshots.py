@@ -1,0 +1,133 @@
+"""Turns what torch.cuda.memory._dump_snapshot() saved into a Recording."""
+
+import bisect
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from .recording import Block, Recording, Resize, Segment, round_up
+
+Entry = dict[str, Any]
+_RESIZES = {"segment_alloc": True, "segment_map": True, "segment_free": False, "segment_unmap": False}
+
+
+def from_snapshot(snapshot: object, device: int | None) -> Recording:
+    """With no `device`, it takes the one that holds most."""
+    if isinstance(snapshot, list) and snapshot:  # torch.cuda.memory_snapshot() gives the segments alone
+        snapshot = {"segments": snapshot}
+    if not isinstance(snapshot, dict) or "segments" not in snapshot:
+        raise ValueError("the pickle is no PyTorch memory snapshot: it has no 'segments'")
+    try:
+        return _read(snapshot, device)
+    except KeyError as error:
+        raise ValueError(f"the snapshot is malformed: an entry lacks {error}") from None
+    except (TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"the snapshot is malformed: {error}") from None
+
+
+def _number(entry: Entry, key: str, default: int | None = None) -> int:
+    value = entry[key] if default is None else entry.get(key, default)
+    if type(value) is not int or not -(1 << 63) <= value < 1 << 64 or (value < 0 and "size" in key):
+        raise TypeError(f"a '{key}' is not a number in range")
+    return value % (1 << 64)
+
+
+def _frames(entry: Entry) -> list[object]:
+    frames = entry.get("frames") or (entry.get("history") or [{}])[0].get("frames")  # the second before 2.1
+    return frames if isinstance(frames, list) else []
+
+
+def _read(snapshot: Entry, device: int | None) -> Recording:
+    histories = dict(enumerate(snapshot.get("device_traces") or ()))
+    held = collections.Counter({number: 0 for number, history in histories.items() if history})
+    for segment in snapshot["segments"]:
+        held[_number(segment, "device", 0)] += _number(segment, "total_size")
+    if not held:
+        raise ValueError("the snapshot is empty: it has no segments and no history")
+    device = held.most_common(1)[0][0] if device is None else device
+    if device not in held:
+        raise ValueError(f"the snapshot has nothing on device {device}, only on {sorted(held)}")
+
+    recording = Recording(device=device, other_devices=sorted(held.keys() - {device}))
+    history = histories.get(device) or []
+    live, times = _read_history(recording, history)
+    for entry in snapshot["segments"]:
+        if entry.get("device", 0) == device:
+            recording.segments.append(segment := _segment(entry, "address", "total_size", "segment_pool_id"))
+            recording.older += [
+                recording.add(b) for b in _live_blocks(entry, segment) if b.address not in live
+            ]
+    if steps := list(_optimizer_steps(snapshot, device)):
+        recording.step_ends = [bisect.bisect_right(times, end) for end in steps if times and end >= times[0]]
+    return recording
+
+
+def _segment(entry: Entry, address: str, size: str, pool: str) -> Segment:
+    return Segment(
+        _number(entry, address), _number(entry, size), _number(entry, "stream", 0), any(entry.get(pool) or ())
+    )
+
+
+def _live_blocks(entry: Entry, segment: Segment) -> Iterator[Block]:
+    address = segment.address
+    for block in entry["blocks"]:
+        size = _number(block, "size")
+        if block["state"] == "active_allocated":
+            requested = _number(block, "requested_size", size) or size
+            yield Block(
+                round_up(requested),
+                segment.stream,
+                _number(block, "address", address),
+                _frames(block) or None,
+            )
+        address += size
+
+
+def _read_history(recording: Recording, history: list[Entry]) -> tuple[dict[int, int], list[int]]:
+    """Returns the history's blocks that are live at its end, by address, and the time of each event.
+
+    A free has two entries, of which either may have been skipped or have fallen out of the ring.
+    """
+    live: dict[int, int] = {}
+    pending: set[int] = set()
+    times: list[int] = []
+    for entry in history:
+        action = entry["action"]
+        if action == "alloc":
+            address = _number(entry, "addr")
+            pending.discard(address)
+            if address in live:
+                recording.events.append(~live[address])
+            live[address] = recording.add(_block(entry, _frames(entry)))
+            recording.events.append(live[address])
+        elif action in ("free_requested", "free_completed", "free"):
+            if (address := _number(entry, "addr")) in pending:
+                continue
+            pending.add(address)
+            if address not in live:
+                live[address] = recording.add(_block(entry, None))
+                recording.older.append(live[address])
+            recording.events.append(~live.pop(address))
+        elif action in _RESIZES:
+            segment = _segment(entry, "addr", "size", "pool_id")
+            recording.resizes.append(Resize(len(recording.events), segment, _RESIZES[action]))
+        elif action == "snapshot":
+            recording.step_ends.append(len(recording.events))
+        elif action == "oom":
+            recording.refused.append(_number(entry, "size"))
+        while len(times) < len(recording.events):
+            times.append(_number(entry, "time_us", 0))
+    return live, times
+
+
+def _block(entry: Entry, frames: list[object] | None) -> Block:
+    return Block(
+        round_up(_number(entry, "size")), _number(entry, "stream", 0), _number(entry, "addr"), frames
+    )
+
+
+def _optimizer_steps(snapshot: Entry, device: int) -> Iterator[int]:
+    for note in snapshot.get("external_annotations") or ():
+        is_step = note.get("name", "").startswith("Optimizer.step") and note.get("stage") == "END"
+        if is_step and note.get("device", device) == device:
+            yield _number(note, "time_us")
