@@ -70,7 +70,7 @@ struct Key {
 
 // `field` leads from the settings to the value, as a pointer to a member does.
 template <typename Field, typename Parse, typename Print>
-Key key(Field field, Parse parse, Print print) {
+Key key(Field field, const Parse& parse, const Print& print) {
   const auto set = [=](Settings& settings, std::string_view text) {
     auto value = parse(text);
     if (value.ok()) std::invoke(field, settings) = *value;

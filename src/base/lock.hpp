@@ -44,7 +44,7 @@ void back_off(Clock::duration waited);
 // Polls `done` under the lock, releasing it between polls. The last poll comes after `limit` has passed, so
 // a thread that was descheduled does not mistake that for a slow device.
 template <typename Done>
-bool poll_for(Lock& lock, Clock::duration limit, Done done) {
+bool poll_for(Lock& lock, Clock::duration limit, const Done& done) {
   const Clock::time_point start = Clock::now();
   for (Clock::duration waited{}; !done(); waited = Clock::now() - start) {
     if (waited >= limit) return false;

@@ -51,7 +51,7 @@ bool HandOver::sweep(Pool& pool, const Arena* spared) {
 }
 
 template <typename Done>
-bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, Done done) {
+bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, const Done& done) {
   if (done()) return true;
   if (std::ranges::none_of(lenders,
                            [&](const Lender& lender) { return timeline_.can_advance(lender.stream); })) {

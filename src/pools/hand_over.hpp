@@ -43,7 +43,7 @@ class HandOver {
   static std::vector<Lender> find_lenders(const Arena& taker, std::size_t wanted);
   bool sweep(Pool& pool, const Arena* spared);
   template <typename Done>
-  bool wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, Done done);
+  bool wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, const Done& done);
 
   Timeline& timeline_;
   Account& account_;

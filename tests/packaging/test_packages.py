@@ -12,6 +12,7 @@ from processes import ROOT, TRACES, output, run
 
 HERE = Path(__file__).parent
 ON_HOST = {"DARN_CONFIG": "backend:host"}
+QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built five times here
 ROUND_TRIP = "there and back, in a block of 512 bytes"
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -28,14 +29,14 @@ def cmake(source, build, *options):
 @pytest.fixture(scope="module")
 def distributions(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    do(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    do(sys.executable, "-m", "build", "--outdir", folder, ROOT, env={"CMAKE_ARGS": QUICK})
     return folder
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     build, installed = tmp_path_factory.mktemp("build"), tmp_path_factory.mktemp("prefix")
-    cmake(ROOT, build, "-DCMAKE_INSTALL_LIBDIR=lib", f"-DPython_EXECUTABLE={sys.executable}")
+    cmake(ROOT, build, QUICK, "-DCMAKE_INSTALL_LIBDIR=lib", f"-DPython_EXECUTABLE={sys.executable}")
     do("cmake", "--install", build, "--prefix", installed)
     return installed
 
@@ -57,7 +58,7 @@ def test_replay_runs_in_a_new_environment(source, distributions, tmp_path):
         do("git", "-c", "user.name=darn", "-c", "user.email=", "commit", "-m", "Import", cwd=clone)
     wanted = f"git+{clone.as_uri()}" if source == "git" else next(distributions.glob(source))
     do(sys.executable, "-m", "venv", tmp_path / "env")
-    do(tmp_path / "env/bin/pip", "install", wanted, cwd=tmp_path)
+    do(tmp_path / "env/bin/pip", "install", wanted, cwd=tmp_path, env={"CMAKE_ARGS": QUICK})
     assert "times live" in do(tmp_path / "env/bin/darn", "replay", TRACES[0], cwd=tmp_path)
     assert "host memory" in do(tmp_path / "env/bin/darn", "info", env=ON_HOST, cwd=tmp_path)
 
