@@ -47,6 +47,10 @@ target_link_libraries(darn_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE
 if(darn_has_hip)
   target_link_libraries(darn_core PRIVATE darn_hip_header)
 endif()
+if(DARN_NVTX_INCLUDE_DIR)
+  target_include_directories(darn_core SYSTEM PRIVATE ${DARN_NVTX_INCLUDE_DIR})
+  target_compile_definitions(darn_core PRIVATE DARN_HAS_NVTX)
+endif()
 
 # One translation unit for every few files builds three times faster. Tests keep them apart, for the linters,
 # and the vendors' backends have names in common.

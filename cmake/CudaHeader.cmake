@@ -15,9 +15,14 @@ endif()
 if(DARN_CUDA_INCLUDE_DIR AND NOT EXISTS "${DARN_CUDA_INCLUDE_DIR}/cuda.h")
   unset(DARN_CUDA_INCLUDE_DIR CACHE)
 endif()
-find_path(DARN_CUDA_INCLUDE_DIR cuda.h
-  HINTS ${wheel_includes} "$ENV{CUDA_HOME}/include" "$ENV{CUDA_PATH}/include" /usr/local/cuda/include
-  DOC "The folder that holds cuda.h")
+set(cuda_includes ${wheel_includes} "$ENV{CUDA_HOME}/include" "$ENV{CUDA_PATH}/include" /usr/local/cuda/include)
+find_path(DARN_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_includes} DOC "The folder that holds cuda.h")
 if(NOT DARN_CUDA_INCLUDE_DIR)
   message(FATAL_ERROR "darn needs cuda.h. Run `pip install nvidia-cuda-runtime`, or set CUDA_HOME to a CUDA toolkit.")
 endif()
+
+# NVTX is only headers, and only the setting `nvtx` needs it.
+if(DARN_NVTX_INCLUDE_DIR AND NOT EXISTS "${DARN_NVTX_INCLUDE_DIR}/nvtx3")
+  unset(DARN_NVTX_INCLUDE_DIR CACHE)
+endif()
+find_path(DARN_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${cuda_includes} DOC "The folder that holds nvtx3")

@@ -7,8 +7,11 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 
 #include "darn/darn.hpp"
+#include "stacks.hpp"
 
 namespace nb = nanobind;
 
@@ -22,8 +25,8 @@ auto without_gil(Call call) {
 }
 
 bool frees_may_wait() {
-  static const bool waits =
-      darn::settings().at("strategy") == "bins" || darn::settings().at("strategy") == "none";
+  static const bool waits = darn::settings().at("strategy") == "bins" ||
+                            darn::settings().at("strategy") == "none" || darn::settings().at("check") == "on";
   return waits;
 }
 
@@ -68,6 +71,7 @@ std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
           {"pending_bytes", stats.active_bytes.all.current - stats.live_bytes.all.current},
           {"reserved_bytes", stats.reserved_bytes.all.current},
           {"peak_reserved_bytes", stats.reserved_bytes.all.peak},
+          {"sleeping_bytes", stats.sleeping_bytes},
           {"views", stats.views},
           {"view_bytes", stats.view_bytes},
           {"driver_ns", stats.map_time.total_ns + stats.unmap_time.total_ns}};
@@ -90,6 +94,16 @@ nb::dict describe(int device) {
 void trim() {
   for (int device = 0; device < darn::device_count(); ++device) darn::Device(device).trim();
   darn::pinned::trim();
+}
+
+// It runs when Python has finished, so that ending the process here skips nothing of the program's.
+void fail_if_faulty() {
+  const darn_status status = darn_verify();
+  if (status == DARN_OK) return;
+  std::fprintf(stderr, "darn: %s%s\n",
+               status == DARN_CHECK_FAILED ? "" : "cannot finish the check: ", darn_last_error());
+  std::fflush(nullptr);
+  if (status == DARN_CHECK_FAILED) std::_Exit(1);
 }
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -126,4 +140,11 @@ NB_MODULE(_heap, module) {
   module.def("stats", [](int device) { return summarize(darn::Device(device).stats()); }, no_gil);
   module.def("pinned_stats", [] { return summarize(darn::pinned::stats()); });
   module.def("trim", trim, no_gil);
+  module.def("begin_tag", [](const char* name) { darn::detail::check(darn_begin_tag(name)); }, no_gil);
+  module.def("end_tag", [] { darn::detail::check(darn_end_tag()); });
+  module.def("sleep", darn::sleep, no_gil);
+  module.def("wake", darn::wake, no_gil);
+  module.def("verify", darn::verify, no_gil);
+  module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
+  module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }

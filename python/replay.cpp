@@ -46,6 +46,7 @@ struct Replayed : ReplayReport {
 Replayed replay_trace(const Trace& trace, const std::string& backend, const std::optional<std::string>& limit,
                       int passes) {
   Settings settings = unwrap(settings_from_environment());
+  settings.check = false;  // it would touch every page, and a trace has no bugs to find
   if (limit) settings.limit = unwrap(parse_amount(*limit));
   if (backend != "auto") settings = unwrap(parse_settings("backend:" + backend, settings));
 

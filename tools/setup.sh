@@ -16,6 +16,6 @@ END
 fi
 $python -m pip --version >/dev/null 2>&1 || $python -m ensurepip
 
-$python -m pip install --quiet "scikit-build-core>=0.10" "nanobind>=2.2" "nvidia-cuda-runtime>=13,<14"
+$python -m pip install --quiet "scikit-build-core>=0.10" "nanobind>=2.2" nvidia-{cuda-runtime,nvtx}">=13,<14"
 echo "Building darn into .venv"
 $python -m pip install --quiet --no-build-isolation --config-settings=build-dir=build/wheel ".[test]"

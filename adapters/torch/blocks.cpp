@@ -11,8 +11,6 @@
 namespace darn::torch {
 namespace {
 
-// PyTorch's own streams have small ids. An external stream's id is its address.
-constexpr c10::StreamId kOwnStreamIds = 2048;
 std::array<std::array<std::atomic<bool>, kOwnStreamIds>, C10_COMPILE_TIME_MAX_GPUS> vouched;
 
 std::atomic<bool> has_allocated_uncached{false};
@@ -92,9 +90,9 @@ cudaStream_t vouch_if_own(c10::cuda::CUDAStream stream) {
   const c10::StreamId id = stream.id();
   if (id == 0) return nullptr;
   cudaStream_t handle = stream.stream();
-  if (id < 0 || id >= kOwnStreamIds || id == reinterpret_cast<c10::StreamId>(handle)) return handle;
+  if (id < 0 || id >= kOwnStreamIds) return handle;
   std::atomic<bool>& known = vouched.at(static_cast<size_t>(stream.device_index()))[static_cast<size_t>(id)];
-  if (!known.load(std::memory_order_relaxed)) {
+  if (!known.load(std::memory_order_relaxed) && lives_forever(stream)) {
     translated([&] { Device(stream.device_index()).vouch_stream(handle, DARN_VOUCH_ALIVE); });
     known.store(true, std::memory_order_relaxed);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAStream.h>
 #include <c10/util/Exception.h>
 
 #include <exception>
@@ -25,6 +26,13 @@ inline DeviceIndex current_device() {
   DeviceIndex device = 0;
   if (const cudaError_t error = c10::cuda::GetDevice(&device); error != cudaSuccess) C10_CUDA_CHECK(error);
   return device;
+}
+
+// PyTorch's own streams have small ids. An external stream's id is its address.
+inline constexpr c10::StreamId kOwnStreamIds = 2048;
+inline bool lives_forever(c10::cuda::CUDAStream stream) {
+  const c10::StreamId id = stream.id();
+  return id == 0 || (id > 0 && id < kOwnStreamIds && id != reinterpret_cast<c10::StreamId>(stream.stream()));
 }
 
 // The stream's handle. darn is told that PyTorch's own streams live forever.

@@ -23,7 +23,8 @@ DARN_API const char* darn_version(void) DARN_NOEXCEPT;
 DARN_API const char* darn_last_error(void) DARN_NOEXCEPT;
 
 /* Applies settings such as "strategy:segments,limit:80%" on top of those in DARN_CONFIG. It does not touch
- * the driver. Once a call that needs the driver has been made, only `limit` can still change. */
+ * the driver. Once a call that needs the driver has been made, only `limit` and `headroom` can still change.
+ */
 DARN_API darn_status darn_configure(const char* settings) DARN_NOEXCEPT;
 
 /* Calls `visit` with each setting in force, as darn_configure() would read it. It does not touch the driver.
@@ -181,6 +182,36 @@ DARN_API darn_status darn_restore_checkpoint(const darn_checkpoint* checkpoint,
                                              void (*visit)(void* user, void* block, int revived),
                                              void* user) DARN_NOEXCEPT;
 DARN_API void darn_destroy_checkpoint(darn_checkpoint* checkpoint) DARN_NOEXCEPT;
+
+/* ---- Tags ---- */
+
+/* Between these two, the calling thread's requests on every device are tagged. Scopes nest. A request that is
+ * routed to an empty pool, as a graph's first one is, tags that whole pool for good. */
+DARN_API darn_status darn_begin_tag(const char* tag) DARN_NOEXCEPT;
+DARN_API darn_status darn_end_tag(void) DARN_NOEXCEPT;
+
+/* Waits for the devices, and gives the tag's memory back to the driver. Its blocks keep their addresses, and
+ * may be freed, but no work may touch them. With `keep`, their contents go to pinned memory. It refuses
+ * exported blocks and plain segments. It does nothing if the tag is asleep. */
+DARN_API darn_status darn_sleep(const char* tag, int keep) DARN_NOEXCEPT;
+
+/* Puts memory behind those addresses again, ready for every stream. After a failure the tag is still asleep,
+ * with its contents. It does nothing if the tag is awake. */
+DARN_API darn_status darn_wake(const char* tag) DARN_NOEXCEPT;
+
+/* ---- Checking ---- */
+
+/* With the setting `check`: waits for the devices, verifies every red zone and all freed memory, and fails if
+ * this or an earlier check has found a fault. Each fault is also reported on standard error. */
+DARN_API darn_status darn_verify(void) DARN_NOEXCEPT;
+
+/* With that setting: tells darn that work which reads or writes the block has just been queued on `stream`, a
+ * vouched one. That protects nothing. It lets darn report a use that lacks darn_record_stream(). */
+DARN_API darn_status darn_note_use(void* block, int device, darn_stream stream) DARN_NOEXCEPT;
+
+/* Gives reports an interpreter's stacks instead of native ones. Null undoes it. It does not touch the driver.
+ */
+DARN_API void darn_set_stack_writer(darn_stack_writer writer) DARN_NOEXCEPT;
 
 /* ---- History and snapshots ---- */
 

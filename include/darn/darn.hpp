@@ -132,6 +132,10 @@ inline void add_callbacks(darn_callbacks callbacks) {
   detail::check(darn_add_callbacks(&callbacks));
 }
 
+inline void sleep(const char* tag, bool keep) { detail::check(darn_sleep(tag, keep ? 1 : 0)); }
+inline void wake(const char* tag) { detail::check(darn_wake(tag)); }
+inline void verify() { detail::check(darn_verify()); }
+
 // Page-locked host memory.
 namespace pinned {
 

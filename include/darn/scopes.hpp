@@ -42,6 +42,12 @@ inline Scope hold_driver() {
   return Scope(darn_resume_driver);
 }
 
+// See darn_begin_tag(). The scope must end on the thread that began it.
+inline Scope tag(const char* name) {
+  detail::check(darn_begin_tag(name));
+  return Scope(darn_end_tag);
+}
+
 // One use of a new pool. Its blocks may outlive this object; graphs that were captured into it may not.
 class Pool {
  public:

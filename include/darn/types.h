@@ -17,7 +17,8 @@ typedef enum darn_status {
   DARN_INVALID_POINTER = 3, /* not the start of a live block */
   DARN_INVALID_STATE = 4,   /* the call is not allowed now */
   DARN_UNAVAILABLE = 5,     /* no driver, no device, or the driver lacks a feature */
-  DARN_DRIVER_ERROR = 6
+  DARN_DRIVER_ERROR = 6,
+  DARN_CHECK_FAILED = 7 /* only from darn_verify() */
 } darn_status;
 
 /* A cudaStream_t, CUstream or hipStream_t. Null is the legacy default stream. */
@@ -102,6 +103,7 @@ typedef struct darn_stats {
   int64_t view_bytes;     /* addresses that they take */
   darn_timing map_time;   /* in the driver, to get memory or map a view */
   darn_timing unmap_time; /* in the driver, to undo that */
+  int64_t sleeping_bytes; /* pages that waking would bring back; not reserved, though their blocks are live */
 } darn_stats;
 
 typedef struct darn_device_info {
@@ -248,6 +250,10 @@ typedef struct darn_snapshot_visitor {
   void (*on_block)(void* user, const darn_block_info* block); /* the last segment's active blocks, in order */
   void (*on_event)(void* user, const darn_event* event);      /* oldest first */
 } darn_snapshot_visitor;
+
+/* Writes the calling thread's stack, innermost frame first, one "FILE:LINE in FUNCTION" a line. Returns the
+ * number of bytes written, or 0 if it knows no stack. darn calls it with no lock held. */
+typedef size_t (*darn_stack_writer)(char* text, size_t capacity);
 
 /* ---- Sharing between processes ---- */
 

@@ -6,7 +6,8 @@ loads no framework and touches no GPU.
 
 from . import cupy, numba, torch
 from ._errors import DarnError, OutOfMemoryError
-from ._memory import configure, pinned_stats, stats, trim
+from ._memory import configure, pinned_stats, stats, trim, verify
+from ._tags import sleep, tag, wake
 
 __all__ = [
     "DarnError",
@@ -15,7 +16,11 @@ __all__ = [
     "cupy",
     "numba",
     "pinned_stats",
+    "sleep",
     "stats",
+    "tag",
     "torch",
     "trim",
+    "verify",
+    "wake",
 ]

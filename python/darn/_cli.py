@@ -51,9 +51,19 @@ def run(
         list[str],
         typer.Argument(help="A script, -m MODULE, or a command such as torchrun; then its arguments."),
     ],
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Report overruns, writes after free and missing record_stream. Slow."),
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write a page that says where the memory went.")
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write a trace for `darn replay`.")
+    ] = None,
 ) -> None:
     """Run a program, and the Python processes that it starts, on darn: PyTorch, CuPy and Numba alike."""
-    _launch.launch(program)
+    _launch.launch(program, check, report, trace)
 
 
 @app.command()

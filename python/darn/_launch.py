@@ -13,20 +13,27 @@ from . import _library
 from ._errors import DarnError
 
 
-def launch(arguments: Sequence[str]) -> NoReturn:
-    """Becomes the program, so that its signals, streams and exit code are its own."""
+def launch(arguments: Sequence[str], check: bool, report: Path | None, trace: Path | None) -> NoReturn:
+    """Becomes the program, so that its signals, streams and exit code are its own, unless it is recorded."""
     _library.check_settings()
     command = _command(arguments)
     boot = str(_library.PACKAGE / "_boot")
     inherited = os.environ.get("PYTHONPATH")
     entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
+    if check:
+        settings = environment.get("DARN_CONFIG", "").replace('"', "").replace("'", "")
+        environment["DARN_CONFIG"] = f"{settings},check:on"
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execve(command[0], command, environment)
+        if report is None and trace is None:
+            os.execve(command[0], command, environment)
+        from . import _record
+
+        _record.run(command, environment, report, trace)
     except OSError as error:
         raise DarnError(f"cannot run {arguments[0]!r}: {error.strerror}") from None
 

@@ -27,3 +27,15 @@ def check_settings() -> None:
     library = load()
     if library.darn_configure(b"") == invalid_argument:
         raise DarnError(library.darn_last_error().decode(errors="replace"))
+
+
+def settings() -> dict[str, str]:
+    """Those in force. Unlike the compiled module, this works in any version of Python."""
+    found = {}
+
+    def note(_user: object, key: bytes, value: bytes) -> None:
+        found[key.decode()] = value.decode()
+
+    visitor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_char_p)
+    load().darn_visit_settings(visitor(note), None)
+    return found

@@ -8,7 +8,7 @@ only the PyTorch adapter works.
 def configure(settings: str) -> None:
     """Applies settings such as "strategy:bins,limit:80%" on top of those in DARN_CONFIG.
 
-    Once darn is in use, only `limit` can change.
+    Once darn is in use, only `limit` and `headroom` can change.
     """
     from . import _heap
 
@@ -18,8 +18,9 @@ def configure(settings: str) -> None:
 def stats(device: int = 0) -> dict[str, int]:
     """A device's statistics, over all frameworks.
 
-    The keys are live_bytes, pending_bytes and reserved_bytes; peak_live_bytes and peak_reserved_bytes; views
-    and view_bytes, the addresses that they take; and driver_ns, the time spent getting and releasing memory.
+    The keys are live_bytes, pending_bytes, reserved_bytes and sleeping_bytes; peak_live_bytes and
+    peak_reserved_bytes; views and view_bytes, the addresses that they take; and driver_ns, the time spent
+    getting and releasing memory.
     """
     from . import _heap
 
@@ -38,3 +39,10 @@ def trim() -> None:
     from . import _heap
 
     _heap.trim()
+
+
+def verify() -> None:
+    """Under `darn run --check`: checks all memory now, and raises DarnError if a fault has ever been found."""
+    from . import _heap
+
+    _heap.verify()

@@ -6,7 +6,7 @@ import weakref
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from . import _heap, _library
+from . import _diagnosis, _heap
 from ._errors import DarnError
 
 
@@ -16,7 +16,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
     interface_version = 1
 
     def initialize(self) -> None:
-        _library.check_settings()
+        _diagnosis.prepare()
 
     def memalloc(self, size: int) -> cuda.MemoryPointer:
         block = _heap.allocate(self._device, size, _heap.ANY_STREAM, None)

@@ -14,6 +14,7 @@ from ._errors import DarnError
 OLDEST, NEWEST = (2, 9), (2, 16)
 OLDEST_ON_ROCM = (2, 11)  # earlier ones give the allocator's classes other names there
 _ADAPTER = _library.PACKAGE / "adapters" / "torch"
+_WATCHER = _ADAPTER / "watcher.cpp"
 _INCLUDE = _library.PACKAGE / "include"
 
 
@@ -69,8 +70,13 @@ def build_adapter(torch: Torch) -> Path:
     if not oldest <= torch.release <= NEWEST:
         known = "{}.{} to {}.{}".format(*oldest, *NEWEST)
         raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
-    sources, headers = sorted(_ADAPTER.glob("*.cpp")), list(_ADAPTER.glob("*.hpp"))
-    return build(torch, "adapter", sources, headers)
+    sources = sorted(set(_ADAPTER.glob("*.cpp")) - {_WATCHER})
+    return build(torch, "adapter", sources, list(_ADAPTER.glob("*.hpp")))
+
+
+def build_watcher(torch: Torch) -> Path:
+    """The part of the adapter that only checking needs."""
+    return build(torch, "watcher", [_WATCHER], list(_ADAPTER.glob("*.hpp")))
 
 
 def build(

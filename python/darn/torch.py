@@ -31,19 +31,20 @@ def install() -> None:
     """
     global _adapter
     torch = require("torch", "PyTorch", "torch")
-    from . import _library, _torch_build
+    from . import _diagnosis, _torch_build
 
     with _lock:
         if _adapter is not None:
             return
         if torch.cuda.is_initialized():
             raise DarnError(_too_late(torch.cuda.memory_reserved()))
-        _library.check_settings()
+        _diagnosis.prepare()
         adapter = _torch_build.load_adapter()
         adapter.darn_torch_install.restype = ctypes.c_char_p
         if (failure := adapter.darn_torch_install()) is not None:
             raise DarnError(failure.decode(errors="replace"))
         _adapter = adapter
+        _diagnosis.watch_torch()
 
 
 def pin_cpu_tensors(on: bool = True) -> None:

@@ -22,16 +22,26 @@ Status Allocator::reconfigure(const Settings& settings) {
   const auto after = print_settings(settings);
   if (before == after) return {};
   for (std::size_t i = 0; i < after.size(); ++i) {
-    if (after[i] == before[i] || after[i].first == "limit") continue;
+    if (after[i] == before[i] || after[i].first == "limit" || after[i].first == "headroom") continue;
     return {DARN_INVALID_STATE,
             concat("the setting '", after[i].first,
                    "' cannot change once darn is in use; configure it before the first call")};
   }
-  settings_.limit = settings.limit;
-  for (const Slot& slot : devices_) {
-    if (slot.owner != nullptr) slot.owner->set_limit(settings.limit);
+  for (DeviceAllocator* device : open_devices()) {
+    if (settings.limit != settings_.limit) device->set_limit(settings.limit);
+    device->set_headroom(settings.headroom);
   }
+  settings_.limit = settings.limit;
+  settings_.headroom = settings.headroom;
   return {};
+}
+
+std::vector<DeviceAllocator*> Allocator::open_devices() const {
+  std::vector<DeviceAllocator*> devices;
+  for (int ordinal = 0; is_valid(ordinal); ++ordinal) {
+    if (DeviceAllocator* device = opened(ordinal)) devices.push_back(device);
+  }
+  return devices;
 }
 
 Result<DeviceAllocator*> Allocator::device_if_open(int ordinal) {
@@ -46,8 +56,11 @@ Result<DeviceAllocator*> Allocator::device(int ordinal) {
   const std::lock_guard lock(open_mutex_);
   Slot& slot = devices_[static_cast<std::size_t>(ordinal)];
   if (slot.owner == nullptr) {
-    DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_, gate_));
+    DARN_LET(created, DeviceAllocator::open(*driver_, ordinal, settings_, owners_, gate_, tags_));
     if (settings_.peer_groups) DARN_TRY(join_group_of_eight(ordinal, *created));
+    if (const auto others = open_devices();
+        !others.empty() && created->device().quirks().waits_break_all_captures)
+      created->timeline().share_captures_with(others.front()->timeline());
     slot.owner = std::move(created);
     slot.owner->set_hooks(hooks_.back(), false);
     pinned_.add_device(slot.owner->timeline());
@@ -136,6 +149,19 @@ Status Allocator::add_note(int ordinal, Address block) {
   return {};
 }
 
+// A use on another device is for the program to order, so only the block's own device listens.
+Status Allocator::note_use(Address address, int ordinal, StreamHandle stream) {
+  DARN_LET(user, device(ordinal));
+  DARN_LET(known, user->timeline().identify(stream));
+  return address == 0 || user->note_use(address, known) ? Status() : find_block(address).take_status();
+}
+
+Status Allocator::verify() {
+  Status status;
+  for (DeviceAllocator* device : open_devices()) status.keep_first(device->verify());
+  return status;
+}
+
 template <typename Edit>
 void Allocator::change_hooks(bool clear_history, Edit edit) {
   const std::lock_guard lock(open_mutex_);
@@ -144,9 +170,7 @@ void Allocator::change_hooks(bool clear_history, Edit edit) {
   hooks.wants_events =
       hooks.history.max_events > 0 ||
       std::ranges::any_of(hooks.callbacks, [](const auto& known) { return known.on_event != nullptr; });
-  for (const Slot& slot : devices_) {
-    if (slot.owner != nullptr) slot.owner->set_hooks(hooks, clear_history);
-  }
+  for (DeviceAllocator* device : open_devices()) device->set_hooks(hooks, clear_history);
 }
 
 void Allocator::set_history(const darn_history_options& options) {
@@ -157,6 +181,14 @@ void Allocator::set_history(const darn_history_options& options) {
 
 void Allocator::add_callbacks(const darn_callbacks& callbacks) {
   change_hooks(false, [&](Hooks& hooks) { hooks.callbacks.push_back(callbacks); });
+}
+
+void Allocator::keep_journal(std::unique_ptr<Journal> journal) {
+  journal_ = std::move(journal);
+  change_hooks(false, [&](Hooks& hooks) {
+    hooks.journal = journal_.get();
+    hooks.callbacks.push_back(journal_->callbacks());
+  });
 }
 
 std::string Allocator::describe_idle(Address address) {

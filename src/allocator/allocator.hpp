@@ -24,7 +24,7 @@ class Allocator {
 
   Gate& gate() { return gate_; }
 
-  // Only the limit may differ from the settings in force.
+  // Only the limit and the headroom may differ from the settings in force.
   Status reconfigure(const Settings& settings);
 
   Result<DeviceAllocator*> device(int ordinal);
@@ -63,6 +63,14 @@ class Allocator {
   Result<darn_block_info> find_block(Address address);
   Result<darn_shared_block> export_block(Address address);
   Status add_note(int ordinal, Address block);
+  Status note_use(Address address, int ordinal, StreamHandle stream);
+  Status verify();
+
+  // sleep.cpp
+  Status begin_tag(std::string_view name);
+  Status end_tag() { return tags_.end(); }
+  Status sleep(std::string_view name, bool keep);
+  Status wake(std::string_view name);
 
   // peers.cpp
   Status enable_peer_group(std::span<const int> ordinals);
@@ -79,6 +87,7 @@ class Allocator {
 
   void set_history(const darn_history_options& options);
   void add_callbacks(const darn_callbacks& callbacks);
+  void keep_journal(std::unique_ptr<Journal> journal);  // once at most
 
  private:
   struct Slot {
@@ -110,6 +119,9 @@ class Allocator {
   bool ask_devices(Address address, Ask ask);
   template <typename Edit>
   void change_hooks(bool clear_history, Edit edit);
+  std::vector<DeviceAllocator*> open_devices() const;
+  Status map_tagged(Tag& tag);
+  void end_sleep(Tag& tag);
   Status join_group_of_eight(int ordinal, DeviceAllocator& joining);
   Result<int> choose_pinning_device(int wished);
   static std::string describe_idle(Address address);
@@ -120,6 +132,9 @@ class Allocator {
   ArenasByAddress owners_;
   Gate gate_;
   Log log_;
+  std::unique_ptr<Journal> journal_;
+  Tags tags_;
+  std::mutex sleep_mutex_;           // one sleep or wake at a time; taken after a pass through the gate
   std::recursive_mutex open_mutex_;  // also guards the next two; dropping a context may call darn again
   Settings settings_;
   std::deque<Hooks> hooks_{1};  // the last is in force; a call may still be reading an earlier one

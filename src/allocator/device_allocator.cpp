@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "observe/marks.hpp"
 
 namespace darn::core {
 namespace {
@@ -18,14 +19,16 @@ const Hooks& no_hooks() {
 
 Result<std::unique_ptr<DeviceAllocator>> DeviceAllocator::open(Driver& driver, int ordinal,
                                                                const Settings& settings,
-                                                               ArenasByAddress& owners, Gate& gate) {
+                                                               ArenasByAddress& owners, Gate& gate,
+                                                               Tags& tags) {
   DARN_LET(device, driver.open(ordinal));
   DARN_LET(memory, device->memory_info());
-  return std::make_unique<DeviceAllocator>(std::move(device), ordinal, memory.total, settings, owners, gate);
+  return std::make_unique<DeviceAllocator>(std::move(device), ordinal, memory.total, settings, owners, gate,
+                                           tags);
 }
 
 DeviceAllocator::DeviceAllocator(std::unique_ptr<Device> device, int ordinal, std::size_t total_bytes,
-                                 const Settings& settings, ArenasByAddress& owners, Gate& gate)
+                                 const Settings& settings, ArenasByAddress& owners, Gate& gate, Tags& tags)
     : device_(std::move(device)),
       ordinal_(ordinal),
       total_bytes_(total_bytes),
@@ -33,14 +36,17 @@ DeviceAllocator::DeviceAllocator(std::unique_ptr<Device> device, int ordinal, st
       name_(device_->name()),
       owners_(owners),
       gate_(gate),
+      tags_(tags),
       timeline_(*device_, settings.hand_over),
       exporter_(*device_),
       importer_(timeline_, settings.import_patience),
       hooks_(&no_hooks()),
       arenas_(ordinal, timeline_),
-      hand_over_(timeline_, account_, settings.hand_over_allowance) {
+      hand_over_(timeline_, account_, settings.hand_over_allowance),
+      checker_(settings.check ? std::make_unique<Checker>(timeline_, settings.check_quarantine) : nullptr) {
   pool_for({}).use_count = 1;
   set_limit(settings.limit);
+  set_headroom(settings.headroom);
 }
 
 DeviceAllocator::~DeviceAllocator() {
@@ -62,8 +68,11 @@ DeviceAllocator::~DeviceAllocator() {
   }
 }
 
-DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> action)
-    : device(called), context(action ? called.hooks().capture(*action) : nullptr), lock(called.mutex_) {}
+DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> action, bool with_stack)
+    : device(called),
+      context(action ? called.hooks().capture(*action) : nullptr),
+      stack(with_stack && called.checker_ ? Stack::capture() : Stack()),
+      lock(called.mutex_) {}
 
 DeviceAllocator::Call::~Call() { device.history_.end_call(dropped); }
 
@@ -77,14 +86,15 @@ Result<Address> DeviceAllocator::allocate_slow(std::size_t requested, StreamHand
   std::optional<Call> call;
   if (at == 0 && hooks().wants_events) {
     if (const Address address =
-            try_allocate_watched(call.emplace(*this, DARN_ACTION_ALLOCATE), requested, handle))
+            try_allocate_watched(call.emplace(*this, DARN_ACTION_ALLOCATE, true), requested, handle))
       return address;
   }
   DARN_LET(stream, timeline_.identify(handle));
   if (!call && at == 0 && stream.can_be_warm() && stream.warm_name() != handle) {
     if (const Address address = try_allocate(requested, stream.warm_name())) return address;
   }
-  return allocate_locked(call ? *call : call.emplace(*this, DARN_ACTION_ALLOCATE), requested, stream, at);
+  return allocate_locked(call ? *call : call.emplace(*this, DARN_ACTION_ALLOCATE, true), requested, stream,
+                         at);
 }
 
 [[gnu::flatten]] Address DeviceAllocator::try_allocate_watched(const Call& call, std::size_t requested,
@@ -100,22 +110,27 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, std::size_t request
                                                  Address at) {
   const StreamHandle handle = stream.handle;
   if (requested > total_bytes_)
-    return out_of_memory(call, requested, handle, "the request is larger than the device");
+    return out_of_memory(call, nullptr, requested, handle, "the request is larger than the device");
 
-  Pool& pool = route(call, handle);
+  DARN_LET(chosen, choose_pool(call, handle));
+  Pool& pool = *chosen;
+  const Visit pool_visit(pool);
   if (const Status status = open_pool(call, pool); !status.ok())
-    return out_of_memory(call, requested, handle, status.message());
-  if (!is_default(pool.id) && (stream.captured || timeline_.capture_announced())) pool.freeze(++serial_);
+    return out_of_memory(call, &pool, requested, handle, status.message());
+  if (is_private(pool.id) && (stream.captured || timeline_.capture_announced())) pool.freeze(++serial_);
   Arena& arena = pool.arena_for(stream);
   const Visit visit(arena);
   finish_pending_frees(&arena);
+  if (is_checked(arena)) DARN_TRY(check_before_request(call.lock, arena));
   if (arena.swept) hand_over_.wake(call.lock, arena);
 
   Result<Taken> taken =
-      at == 0 ? find_block(call, arena, requested)
+      at == 0 ? find_block(call, arena, requested + (is_checked(arena) ? Checker::kRedZone : 0))
               : find_block_at(call, arena, Range::sized(at, pool.strategy().block_size(requested)));
-  if (taken.code() == DARN_OUT_OF_MEMORY) return out_of_memory(call, requested, handle, taken.message());
+  if (taken.code() == DARN_OUT_OF_MEMORY)
+    return out_of_memory(call, &pool, requested, handle, taken.message());
   if (!taken.ok()) return taken.take_status();
+  if (is_checked(*taken->arena)) DARN_TRY(admit_checked(call, *taken, requested));
   return activate(*taken, std::unique_lock(taken->arena->lock), requested, call.context);
 }
 
@@ -128,7 +143,8 @@ Address DeviceAllocator::activate(Taken taken, std::unique_lock<SpinLock> arena_
   }
   // While frees are pending, each request comes this way and polls them, so that they are reused in time.
   const bool quiet = routes_.empty() && is_default(arena->pool->id) && arena->pool->strategy().splits() &&
-                     arena->stream.can_be_warm() && !arena->swept && arena->pending_bytes == 0;
+                     arena->stream.can_be_warm() && !arena->swept && arena->pending_bytes == 0 && !checker_ &&
+                     !tags_.any_scope_is_open();
 
   const bool overdrawn = arena->activate(block, requested);
   if (context != nullptr) notes_on(*arena, *block).context = context;
@@ -204,7 +220,8 @@ Result<DeviceAllocator::Taken> DeviceAllocator::grow(Call& call, Arena& arena, s
 }
 
 Result<Range> DeviceAllocator::fetch_segment(Call& call, const Pool& pool, std::size_t size) {
-  DARN_TRY(account_.admit(size));
+  DARN_TRY(account_.admit(size, *device_));
+  const Mark mark("grow");
   account_.expect(size);
   Result<Address> address = [&, backing = pool.backing.get()]() -> Result<Address> {
     const Stopwatch stopwatch(account_.stats().map_time);
@@ -257,6 +274,11 @@ void DeviceAllocator::publish_changes(const Call& call, Pool& pool, StreamHandle
     history_.record(hooks(), make_event(change.action(), ordinal_, change.range, stream, pool.id),
                     call.context);
   }
+}
+
+void DeviceAllocator::leave_warm_path() {
+  const Lock lock(mutex_);
+  close_arenas(false);
 }
 
 void DeviceAllocator::settle() {

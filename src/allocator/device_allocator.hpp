@@ -9,8 +9,11 @@
 #include <vector>
 
 #include "allocator/directories.hpp"
+#include "allocator/pinned_allocator.hpp"
 #include "allocator/settings.hpp"
+#include "allocator/shortage.hpp"
 #include "base/gate.hpp"
+#include "check/checker.hpp"
 #include "heap/mapper.hpp"
 #include "ipc/exporter.hpp"
 #include "ipc/importer.hpp"
@@ -68,10 +71,10 @@ struct Snapshot {
 class DeviceAllocator {
  public:
   static Result<std::unique_ptr<DeviceAllocator>> open(Driver& driver, int ordinal, const Settings& settings,
-                                                       ArenasByAddress& owners, Gate& gate);
+                                                       ArenasByAddress& owners, Gate& gate, Tags& tags);
 
   DeviceAllocator(std::unique_ptr<Device> device, int ordinal, std::size_t total_bytes,
-                  const Settings& settings, ArenasByAddress& owners, Gate& gate);
+                  const Settings& settings, ArenasByAddress& owners, Gate& gate, Tags& tags);
   ~DeviceAllocator();  // the device must be idle
   DeviceAllocator(const DeviceAllocator&) = delete;
   DeviceAllocator& operator=(const DeviceAllocator&) = delete;
@@ -98,6 +101,7 @@ class DeviceAllocator {
   // With `at`, the block must get that address.
   Result<Address> allocate_slow(std::size_t requested, StreamHandle handle, Address at = 0);
   void settle();
+  void leave_warm_path();
 
   // `hooks` must outlive the device.
   void set_hooks(const Hooks& hooks, bool clear_history);
@@ -131,6 +135,20 @@ class DeviceAllocator {
   // reclaim.cpp. Without an id: the default pool and the unused ones.
   Status trim(std::optional<darn_pool_id> id = {});
   void set_limit(Amount limit);
+  void set_headroom(Amount headroom);
+
+  // sleep.cpp: this device's part in each step, in order.
+  Status prepare_sleep(const Tag& tag);
+  Status back_up(Tag& tag, PinnedAllocator& pinned);
+  Status unmap_tagged(const Tag& tag);
+  void release_tagged(const Tag& tag);
+  Status prepare_wake(const Tag& tag);
+  Status map_tagged(const Tag& tag);
+  void forget_backups(const Tag& tag);
+
+  // checking.cpp
+  bool note_use(Address address, const Stream& user);  // false if there is no such block
+  Status verify();
 
   // report.cpp
   darn_stats stats();
@@ -148,7 +166,7 @@ class DeviceAllocator {
   // One call from outside. It takes its context, then the device lock; and it lets go of the lock before it
   // drops anything that calls the caller back.
   struct Call {
-    Call(DeviceAllocator& called, std::optional<darn_action> action);
+    Call(DeviceAllocator& called, std::optional<darn_action> action, bool with_stack = false);
     ~Call();
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
@@ -158,6 +176,7 @@ class DeviceAllocator {
 
     DeviceAllocator& device;
     Context context;
+    Stack stack;  // only for the checker
     std::vector<std::shared_ptr<const void>> dropped;
     std::optional<Gate::Pass> pass;
     Lock lock;
@@ -225,8 +244,8 @@ class DeviceAllocator {
   // frees.cpp
   Found find_live(Address address);
   void free_found(const Call& call, Found found);
-  void finish_free(Arena& arena, Block* block, const Context& context);
-  void release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock);
+  void finish_free(Arena& arena, Block* block, const Context& context, bool is_clean = false);
+  void release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock, bool is_clean = false);
   void finish_pending_frees(const Arena* requester = nullptr);
   bool await_pending_frees(Lock& lock, Arena& arena);
   bool await_streamless_frees(Lock& lock, Pool& pool, std::size_t shortfall);
@@ -238,6 +257,7 @@ class DeviceAllocator {
   Pool& pool_for(darn_pool_id id);
   Result<Pool*> find_pool(darn_pool_id id);
   Pool& route(Call& call, StreamHandle stream);
+  Result<Pool*> choose_pool(Call& call, StreamHandle stream);
   void drop_route(std::shared_ptr<const Route> route);
   void drop_failed_captures();
 
@@ -248,8 +268,8 @@ class DeviceAllocator {
   // reclaim.cpp
   Result<Taken> recover(Call& call, Arena& arena, std::size_t requested);
   Status drain(Lock& lock);
-  template <typename Choose>
-  Status release_pools(Call& call, Choose choose, Release which = Release::kAll);
+  Status release_pools(Call& call, const std::function<bool(const Pool&)>& choose,
+                       Release which = Release::kAll);
   Status release_segments(Call& call, Pool& pool, Release which);
   void release_unwanted(Call& call);
   Status bound_views(Lock& lock, Pool& pool);
@@ -257,7 +277,22 @@ class DeviceAllocator {
   // report.cpp
   darn_stats locked_stats();
   darn_block_info describe(const Arena& arena, const Block& block) const;
-  Status out_of_memory(Call& call, std::size_t requested, StreamHandle stream, const std::string& cause);
+
+  // shortage.cpp. `wanting` is null if the request has reached no pool.
+  Shortage take_stock(const Pool* wanting);
+  Status out_of_memory(Call& call, const Pool* wanting, std::size_t requested, StreamHandle stream,
+                       const std::string& cause);
+
+  // sleep.cpp
+  template <typename Step>
+  Status for_tagged_heaps(const Tag& tag, Step step);
+  Status release_idle_of(Call& call, const Tag& tag);
+
+  // checking.cpp
+  bool is_checked(const Arena& arena) const;
+  Status check_before_request(Lock& lock, const Arena& arena);
+  Status admit_checked(Call& call, Taken taken, std::size_t requested);
+  void release_checked(bool all);
 
   const std::unique_ptr<Device> device_;
   const int ordinal_;
@@ -266,6 +301,7 @@ class DeviceAllocator {
   const std::string name_;
   ArenasByAddress& owners_;
   Gate& gate_;
+  Tags& tags_;
   ArenasByStream arenas_by_stream_;
   Timeline timeline_;
   Exporter exporter_;
@@ -278,6 +314,7 @@ class DeviceAllocator {
   ArenaStore arenas_;
   HandOver hand_over_;
   PendingFrees pending_;
+  const std::unique_ptr<Checker> checker_;  // null unless checking
   std::unordered_map<const Block*, Notes> notes_;
   std::optional<Mapper> mapper_;
   darn_strategy strategy_ = DARN_STRATEGY_STITCH;  // of the default pool, once that is open

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "allocator/device_allocator.hpp"
+#include "observe/marks.hpp"
 
 namespace darn::core {
 
@@ -22,7 +23,7 @@ DeviceAllocator::Found DeviceAllocator::find_live(Address address) {
 }
 
 bool DeviceAllocator::free(Address address) {
-  Call call(*this, DARN_ACTION_FREE);
+  Call call(*this, DARN_ACTION_FREE, true);
   Found found = find_live(address);
   if (found.block == nullptr) return false;
   const Pool& pool = *found.arena->pool;
@@ -53,25 +54,28 @@ void DeviceAllocator::free_found(const Call& call, Found found) {
   if (!notes.uses.empty()) arena.open_to = Arena::kClosed;
   found.lock.unlock();
   record(DARN_ACTION_FREE, arena, requested, call.context, notes.context);
+  if (checker_) checker_->note_free(*block, call.stack);
   if (notes.uses.empty()) return finish_free(arena, block, call.context);
   arena.pending_bytes += block->size;
   arena.newest_pending = block->size;
   pending_.add(block, notes.uses);
 }
 
-void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& context) {
+void DeviceAllocator::finish_free(Arena& arena, Block* block, const Context& context, bool is_clean) {
+  if (checker_ && checker_->hold(*block)) return notes_.at(block).uses.clear();
   Context block_context;
   if (auto notes = notes_.extract(block); !notes.empty()) block_context = std::move(notes.mapped().context);
   record(DARN_ACTION_FREE_FINISHED, arena, Range::sized(block->address, block->requested), context,
          block_context);
   history_.drop(std::move(block_context));
-  release(arena, block, std::unique_lock(arena.lock));
+  release(arena, block, std::unique_lock(arena.lock), is_clean);
 }
 
-void DeviceAllocator::release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock) {
+void DeviceAllocator::release(Arena& arena, Block* block, std::unique_lock<SpinLock> arena_lock,
+                              bool is_clean) {
   block->annotated = false;
   arena.skips_device_lock = may_skip_device_lock(arena);
-  const Epoch freed_in = arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
+  const Epoch freed_in = is_clean || arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
   const bool overdrawn = arena.release(arena.blocks.slot(block->address), freed_in);
   arena_lock.unlock();
   if (overdrawn) arenas_.settle();
@@ -113,6 +117,7 @@ bool DeviceAllocator::await_pending_frees(Lock& lock, Arena& arena) {
   if (older <= settings_.pending_budget || timeline_.may_be_capturing()) return false;
   const std::size_t budgets = older / std::max(settings_.pending_budget, kGranule);
   const Clock::duration patience = settings_.pending_patience * (1 << std::min(budgets, kMostDoublings)) / 2;
+  const Mark mark("wait for pending frees");
   const std::uint64_t before = arena.finished_frees;
   poll_for(lock, patience, [&] {
     finish_pending_frees();

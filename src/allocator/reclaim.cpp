@@ -22,6 +22,7 @@ Status DeviceAllocator::drain(Lock& lock) {
   close_arenas(true);
   DARN_LET(waited, timeline_.synchronize());
   if (waited) ++account_.stats().device_waits;
+  release_checked(true);
   for (auto& [key, pool] : pools_) pool.sweep(nullptr);
   return {};
 }
@@ -54,8 +55,8 @@ Status DeviceAllocator::release_segments(Call& call, Pool& pool, Release which) 
 }
 
 // Gives back the idle memory of the chosen pools, and forgets those that are then unused and empty.
-template <typename Choose>
-Status DeviceAllocator::release_pools(Call& call, Choose choose, Release which) {
+Status DeviceAllocator::release_pools(Call& call, const std::function<bool(const Pool&)>& choose,
+                                      Release which) {
   Status status;
   for (auto at = pools_.begin(); at != pools_.end();) {
     Pool& pool = at->second;
@@ -66,13 +67,14 @@ Status DeviceAllocator::release_pools(Call& call, Choose choose, Release which) 
       publish_changes(call, pool, StreamHandle::kDefault);
       status.keep_first(release_segments(call, pool, which));
     }
-    if (pool.is_unused() && pool.visitors == 0 && pool.reserved.all.current == 0) {
+    if (pool.is_unused() && pool.visitors == 0 && pool.is_empty()) {
       history_.drop(std::move(pool.backing));
       at = pools_.erase(at);
     } else {
       ++at;
     }
   }
+  if (mapper_) status.keep_first(mapper_->settle());
   return status;
 }
 
@@ -88,7 +90,8 @@ Status DeviceAllocator::trim(std::optional<darn_pool_id> id) {
   const auto can_give = [&](const auto& entry) {
     return choose(entry.second) && entry.second.holds_idle_memory();
   };
-  if (!pending_.empty() || std::ranges::any_of(pools_, can_give)) DARN_TRY(drain(call.lock));
+  if (!pending_.empty() || (checker_ && checker_->holds_blocks()) || std::ranges::any_of(pools_, can_give))
+    DARN_TRY(drain(call.lock));
   return release_pools(call, choose);
 }
 
@@ -126,8 +129,8 @@ Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena
   if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
   for (auto& [key, pool] : pools_) {
-    if (!is_default(own.id) || arena.stream.captured || !pool.lends || !pool.is_open() ||
-        pool.frozen_as() != 0)
+    if (!is_default(own.id) || arena.stream.captured || !pool.lends || pool.tag != nullptr ||
+        !pool.is_open() || pool.frozen_as() != 0)
       continue;
     Arena& lent = pool.arena_for(arena.stream);
     const Result<Placement> placed = place(call, lent, requested, Growth::kForbidden);
@@ -146,6 +149,11 @@ void DeviceAllocator::set_limit(Amount limit) {
   const Lock lock(mutex_);
   const std::size_t bytes = limit.of(total_bytes_);
   account_.set_limit(bytes < total_bytes_ ? bytes : Account::kNoLimit);
+}
+
+void DeviceAllocator::set_headroom(Amount headroom) {
+  const Lock lock(mutex_);
+  account_.set_headroom(headroom.of(total_bytes_));
 }
 
 }  // namespace darn::core

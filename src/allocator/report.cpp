@@ -1,9 +1,8 @@
-// What a device tells about itself: statistics, queries and the out-of-memory message.
+// What a device tells about itself: statistics, queries and snapshots.
 
 #include <algorithm>
 
 #include "allocator/device_allocator.hpp"
-#include "base/text.hpp"
 
 namespace darn::core {
 namespace {
@@ -20,15 +19,13 @@ void lend_to_small_blocks(darn_stats& stats, std::int64_t bytes) {
   large = {large.current - bytes, large.peak, large.added + returned, large.removed + active.added};
 }
 
-std::string format_gauge(const darn_gauge& gauge) {
-  return format_bytes(static_cast<std::size_t>(gauge.current));
-}
-
 }  // namespace
 
 darn_stats DeviceAllocator::locked_stats() {
   darn_stats stats = account_.stats();
   stats.struct_size = sizeof stats;
+  for (const auto& [key, pool] : pools_)
+    stats.sleeping_bytes += static_cast<std::int64_t>(pool.sleeping_bytes());
   std::size_t lent = 0;
   arenas_.with_tallies([&](std::span<Tally* const> tallies) {
     Tally::report(tallies, stats);
@@ -163,45 +160,6 @@ bool DeviceAllocator::owns(Address address) {
 void DeviceAllocator::validate() {
   const Lock lock(mutex_);
   for (const auto& [key, pool] : pools_) pool.validate();
-}
-
-// The first two sentences keep PyTorch's wording, which programs match.
-Status DeviceAllocator::out_of_memory(Call& call, std::size_t requested, StreamHandle stream,
-                                      const std::string& cause) {
-  ++account_.stats().out_of_memory;
-  if (constexpr std::size_t kExbibyte = std::size_t{1} << 60; requested >= kExbibyte) {
-    return {DARN_OUT_OF_MEMORY, concat("out of memory. Tried to allocate more than 1EB memory. The size of ",
-                                       requested, " bytes is probably a negative or overflowed number.")};
-  }
-  const darn_stats stats = locked_stats();
-  const Result<MemoryInfo> memory = device_->memory_info();
-  const std::size_t free_bytes = memory.ok() ? memory->free : 0;
-  const std::size_t limit = std::min(account_.limit(), total_bytes_);
-  history_.record(
-      hooks(),
-      make_event(DARN_ACTION_OUT_OF_MEMORY, ordinal_, Range::sized(free_bytes, requested), stream, {}),
-      call.context);
-  for (const darn_callbacks& callbacks : hooks().callbacks) {
-    const Unlocked unlocked(call.lock);
-    if (callbacks.on_out_of_memory != nullptr)
-      callbacks.on_out_of_memory(callbacks.user, ordinal_, requested, limit, free_bytes);
-  }
-
-  const auto pending =
-      static_cast<std::size_t>(stats.active_bytes.all.current - stats.live_bytes.all.current);
-  const auto idle =
-      static_cast<std::size_t>(stats.reserved_bytes.all.current - stats.active_bytes.all.current);
-  return {DARN_OUT_OF_MEMORY,
-          concat("out of memory. Tried to allocate ", format_bytes(requested), ". GPU ", ordinal_,
-                 " has a total capacity of ", format_bytes(total_bytes_), " of which ",
-                 memory.ok() ? format_bytes(memory->free) : "an unknown amount", " is free. ",
-                 account_.limit() < total_bytes_ ? concat(format_bytes(account_.limit()), " allowed; ") : "",
-                 "darn holds ", format_gauge(stats.reserved_bytes.all), ": ",
-                 format_gauge(stats.live_bytes.all), " live, ", format_bytes(pending), " pending and ",
-                 format_bytes(idle), " idle. Cause: ", cause, ".",
-                 timeline_.may_be_capturing() ? " A stream capture may be in progress, so darn could not "
-                                                "wait for the device to reclaim idle memory."
-                                              : "")};
 }
 
 }  // namespace darn::core

@@ -8,11 +8,10 @@
 namespace darn::core {
 namespace {
 
-std::string name_of(darn_pool_id id) { return concat("pool (", id.high, ", ", id.low, ")"); }
-
 Status check_private(darn_pool_id id) {
-  return is_default(id) ? Status(DARN_INVALID_ARGUMENT, "(0, 0) is the default pool; choose another id")
-                        : Status();
+  if (is_private(id)) return {};
+  return {DARN_INVALID_ARGUMENT, concat(name_of(id), is_default(id) ? " is the default pool" : " is a tag's",
+                                        "; choose another id")};
 }
 
 }  // namespace
@@ -139,6 +138,27 @@ Pool& DeviceAllocator::route(Call& call, StreamHandle stream) {
     routes.reset();
   }
   return chosen && routes_.find(*chosen) != nullptr ? pool_for(*chosen) : default_pool();
+}
+
+// See Note [Tags].
+Result<Pool*> DeviceAllocator::choose_pool(Call& call, StreamHandle stream) {
+  Pool* pool = &route(call, stream);
+  const Tag* tag = tags_.current();
+  if (tag != nullptr && is_default(pool->id)) pool = &pool_for(tag->pool);
+  if (tag != nullptr && pool->tag != tag) {
+    if (!pool->is_empty() || pool->visitors > 0) {
+      return Status(
+          DARN_INVALID_STATE,
+          concat(name_of(pool->id), " holds memory ",
+                 pool->tag == nullptr ? "without a tag" : concat("of the tag ", quote(pool->tag->name)),
+                 ", so it cannot serve the tag ", quote(tag->name),
+                 "; give each tag's graphs a pool of their own"));
+    }
+    pool->tag = tag;
+  }
+  if (!pool->is_asleep()) return pool;
+  return Status(DARN_INVALID_STATE,
+                concat("the tag ", quote(pool->tag->name), " is asleep; wake it before allocating"));
 }
 
 }  // namespace darn::core

@@ -26,6 +26,7 @@ struct Amount {
   std::size_t of(std::size_t total) const {
     return bytes + static_cast<std::size_t>(fraction * static_cast<double>(total));
   }
+  friend bool operator==(const Amount&, const Amount&) = default;
 };
 
 struct Settings {
@@ -33,10 +34,14 @@ struct Settings {
   std::optional<darn_strategy> strategy;  // if empty, the device decides
   Bins bins;
   Amount limit{.fraction = 1};
+  Amount headroom;
   bool hand_over = true;
   std::size_t pending_budget = 256 * kMiB;
   bool peer_groups = false;
 
+  bool check = false;
+  std::size_t check_quarantine = kGiB;
+  bool nvtx = false;
   bool log_events = false;
   bool log_growth = false;
   std::size_t log_growth_step = 128 * kMiB;

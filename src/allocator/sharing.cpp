@@ -1,6 +1,7 @@
 // Memory that other processes and other devices use.
 
 #include "allocator/device_allocator.hpp"
+#include "base/text.hpp"
 
 namespace darn::core {
 namespace {
@@ -20,6 +21,9 @@ std::optional<Result<darn_shared_block>> DeviceAllocator::export_block(Address a
   const Found found = find_live(address);
   if (found.block == nullptr) return std::nullopt;
   return [&]() -> Result<darn_shared_block> {
+    if (const Pool& pool = *found.arena->pool; pool.is_asleep())
+      return Status(DARN_INVALID_STATE,
+                    concat("cannot export a block while its tag ", quote(pool.tag->name), " is asleep"));
     const Heap* heap = found.arena->pool->heap();
     if (heap == nullptr) {
       const Address base = found.arena->space->span_containing(address).begin;

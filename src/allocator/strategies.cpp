@@ -72,7 +72,7 @@ Status DeviceAllocator::set_strategy(darn_pool_id id, darn_strategy strategy) {
   }
   const Lock lock(mutex_);
   DARN_LET(pool, is_default(id) ? &default_pool() : find_pool(id));
-  if (!pool->arenas().empty() || pool->reserved.all.current > 0) {
+  if (!pool->arenas().empty() || !pool->is_empty()) {
     return {DARN_INVALID_STATE, "that pool has allocated already, so its strategy cannot change"};
   }
   if (strategy == DARN_STRATEGY_STITCH && pool->backing != nullptr) {

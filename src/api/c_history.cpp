@@ -38,3 +38,15 @@ darn_status darn_snapshot(int device, const darn_pool_id* pool,
     return {};
   });
 }
+
+darn_status darn_verify() noexcept {
+  Allocator* allocator = Process::allocator_if_running();
+  return allocator == nullptr ? DARN_OK : conclude(allocator->verify());
+}
+
+darn_status darn_note_use(void* block, int device, darn_stream stream) noexcept {
+  return with_allocator(
+      [&](Allocator& allocator) { return allocator.note_use(to_address(block), device, to_handle(stream)); });
+}
+
+void darn_set_stack_writer(darn_stack_writer writer) noexcept { Stack::set_writer(writer); }

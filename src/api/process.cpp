@@ -2,10 +2,13 @@
 
 #include <pthread.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <optional>
 
 #include "api/backends.hpp"
+#include "base/text.hpp"
 
 namespace darn::core {
 namespace {
@@ -16,6 +19,17 @@ std::optional<Settings> configured;
 std::atomic<Allocator*> abandoned{nullptr};  // the parent's, in a forked child
 
 Result<Settings> current_settings() { return configured ? *configured : settings_from_environment(); }
+
+// `darn run` names the folder, and removes it when the job's first process has ended. Others may outlive it.
+void keep_journal_if_asked(Allocator& allocator) {
+  const char* folder = std::getenv("DARN_JOURNAL");
+  if (folder == nullptr) return;
+  if (Result<std::unique_ptr<Journal>> journal = Journal::open(folder); journal.ok()) {
+    allocator.keep_journal(std::move(*journal));
+  } else {
+    std::fputs(concat("darn: this process is not recorded: ", journal.message(), "\n").c_str(), stderr);
+  }
+}
 
 Status forked_error() {
   return {
@@ -67,6 +81,7 @@ Result<Allocator*> Process::allocator() {
   Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
   setting_up = false;
   if (!created.ok()) return created.take_status();
+  keep_journal_if_asked(**created);
   configured = settings;
   running.store(created->release(), std::memory_order_release);
   return allocator_if_running();

@@ -41,6 +41,7 @@ enum class GraphNode : std::uintptr_t {};
 struct CaptureFrontier {
   std::uint64_t capture = 0;  // as in StreamInfo
   std::vector<GraphNode> nodes;
+  std::vector<GraphNode> finished;  // of those, the ones whose end it waits for, not just their start
 };
 
 // A page on its way to another process.
@@ -52,6 +53,12 @@ struct SharedPage {
 
 using SegmentHandle = std::array<char, 64>;
 
+// Where a runtime is touchier about captures than CUDA.
+struct Quirks {
+  bool queries_touch_streams = false;  // of an event: the stream that recorded it must live, and not capture
+  bool waits_break_all_captures = false;  // on every device of the process
+};
+
 // Everything darn asks of one device. Any thread may call, whatever device is current on it, and during any
 // thread's capture unless a method says otherwise. A call that fails changes nothing.
 class Device {
@@ -61,6 +68,7 @@ class Device {
   virtual Result<MemoryInfo> memory_info() = 0;
   virtual std::string name() = 0;
   virtual std::string pci_address() = 0;  // such as 0000:3b:00.0; empty if unknown
+  virtual Quirks quirks() const { return {}; }
 
   // Virtual memory. Sizes and addresses are multiples of kGranule.
   virtual const char* doubt_about_pages() const { return nullptr; }  // why they are not used unasked
@@ -71,10 +79,10 @@ class Device {
   virtual Status release_page(PageHandle page) = 0;
   virtual Status map(Range range, PageHandle page) = 0;
   virtual Status grant_access(Range range) = 0;  // may span several mappings
-  virtual Status unmap(Range range) = 0;         // exactly one mapping; waits for nothing
+  virtual Status unmap(Range range) = 0;         // exactly one mapping; need not wait for its work
 
   virtual Result<Address> allocate_segment(std::size_t size) = 0;
-  virtual Status free_segment(Range segment) = 0;  // waits for the device; not during a capture
+  virtual Status free_segment(Range segment) = 0;  // may wait for the device; not during a capture
 
   // Page-locks host memory for all devices. A page may lie in several pinned ranges, at different addresses.
   virtual Status pin(Range range) = 0;    // waits for nothing
@@ -87,6 +95,13 @@ class Device {
   // Either end may be on the host or on any device.
   virtual Status copy(Address to, Address from, std::size_t size, StreamHandle stream) = 0;
   virtual Status wait(StreamHandle stream) = 0;
+
+  // For ranges of whole words. The second waits, and returns the first word that differs, or 0; it is
+  // unavailable where the device cannot search by itself.
+  virtual Status fill(Range range, std::uint32_t word, StreamHandle stream) = 0;
+  virtual Result<Address> find_other_word(Range /*range*/, std::uint32_t /*word*/, StreamHandle /*stream*/) {
+    return Status(DARN_UNAVAILABLE, "the device has no kernel for searching");
+  }
 
   // Sharing between processes. An imported page is mapped and released like any other.
   virtual Result<SharedPage> export_page(PageHandle page, std::size_t size) = 0;
@@ -101,7 +116,7 @@ class Device {
   virtual Result<StreamInfo> inspect(StreamHandle stream) = 0;
   virtual bool is_capturing(StreamHandle stream) = 0;  // for the default stream: is any blocking stream?
   virtual Result<CaptureFrontier> capture_frontier(StreamHandle stream) = 0;
-  virtual Result<std::vector<GraphNode>> dependencies(GraphNode node) = 0;
+  virtual Result<std::vector<GraphNode>> dependencies(GraphNode node) = 0;  // that end before it starts
 
   virtual Result<Event> create_event() = 0;
   virtual Status destroy_event(Event event) = 0;

@@ -41,11 +41,8 @@ Result<std::unique_ptr<Heap>> Heap::create(Mapper& mapper, std::size_t addresses
 
 Heap::~Heap() {
   views_.clear();
-  for (const Range backed : pages_.backed_ranges()) {
-    Range released;
-    pages_.release(backed, released).ignore();
-  }
-  mapper_.device().release_addresses(pages_.addresses()).ignore();
+  pages_.clear();
+  mapper_.abandon_addresses(pages_.addresses());
 }
 
 // See Note [Seniority].
@@ -108,7 +105,7 @@ bool Heap::owns(Address address) const {
 }
 
 Status Heap::grant_access_again() {
-  for (const Range backed : pages_.backed_ranges()) DARN_TRY(mapper_.device().grant_access(backed));
+  DARN_TRY(pages_.grant_access_again());
   return views_.grant_access_again();
 }
 
@@ -135,7 +132,7 @@ Status Heap::release_pages(Space& idle) {
   for (const Range whole : wholes) {
     if (!whole.empty()) DARN_TRY(release(idle, whole));
   }
-  return mapper_.retry_releases();
+  return {};
 }
 
 }  // namespace darn::core

@@ -34,6 +34,7 @@ class Heap {
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
 
+  PageTable& pages() { return pages_; }
   const PageTable& pages() const { return pages_; }
   ViewCache& views() { return views_; }
   bool owns(Address address) const;

@@ -3,17 +3,24 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "observe/marks.hpp"
 
 namespace darn::core {
 namespace {
 
-Status try_page(Device& device, Range range, PageFlags flags) {
+Status try_page(Device& device, PageFlags flags) {
   Account scratch;
   Mapper mapper(device, scratch, flags);
-  DARN_LET(pages, mapper.create(range, kGranule));
-  Status status = mapper.unmap(range);
-  mapper.release(pages.front().handle);
-  status.keep_first(mapper.retry_releases());
+  DARN_LET(address, device.reserve_addresses(kGranule));
+  const Range range = Range::sized(address, kGranule);
+  Result<std::vector<Page>> pages = mapper.create(range, kGranule);
+  if (pages.ok()) {
+    mapper.abandon_mapping(range);
+    mapper.release(pages->front().handle);
+  }
+  mapper.abandon_addresses(range);
+  Status status = pages.take_status();
+  status.keep_first(mapper.settle());
   return status;
 }
 
@@ -21,17 +28,15 @@ Status try_page(Device& device, Range range, PageFlags flags) {
 
 Result<PageFlags> Mapper::probe(Device& device) {
   DARN_LET(advertised, device.page_support());
-  DARN_LET(address, device.reserve_addresses(kGranule));
-  const Range range = Range::sized(address, kGranule);
   Result<PageFlags> found = Status(DARN_UNAVAILABLE, "");
   for (const PageFlags flags :
        {PageFlags{true, true}, PageFlags{true, false}, PageFlags{false, true}, PageFlags{}}) {
     if ((flags.exportable && !advertised.exportable) || (flags.rdma && !advertised.rdma)) continue;
-    Status status = try_page(device, range, flags);
+    Status status = try_page(device, flags);
     found = status.ok() ? Result<PageFlags>(flags) : std::move(status);
     if (found.ok() || found.code() == DARN_OUT_OF_MEMORY) break;  // a full card says nothing about the flags
   }
-  device.release_addresses(range).ignore();
+
   return found;
 }
 
@@ -41,6 +46,7 @@ Device& Mapper::counted() {
 }
 
 Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
+  const Mark mark("grow");
   const Stopwatch stopwatch(account_.stats().map_time);
   // Asking first spares thousands of calls for a large request that cannot succeed.
   if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
@@ -52,7 +58,7 @@ Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
   Status status;
   for (Address at = range.begin; at < range.end && status.ok(); at += page_size) {
     const Range home = Range::sized(at, page_size).within(range);
-    Result<PageHandle> handle = counted().create_page(home.size(), flags_);
+    Result<PageHandle> handle = create_unmapped(home.size());
     if (handle.ok()) pages.push_back({home, *handle});
     status = handle.take_status();
   }
@@ -62,16 +68,20 @@ Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
   return status;
 }
 
+Result<PageHandle> Mapper::create_unmapped(std::size_t size) { return counted().create_page(size, flags_); }
+
 Result<Address> Mapper::map_view(std::span<const Page> pages, std::size_t extent) {
+  const Mark mark("stitch");
   const Stopwatch stopwatch(account_.stats().map_time);
   DARN_LET(base, device_.reserve_addresses(extent));
   Status status = map_side_by_side(base, pages);
   if (status.ok()) return base;
-  device_.release_addresses(Range::sized(base, extent)).ignore();
+  abandon_addresses(Range::sized(base, extent));
   return status;
 }
 
 Status Mapper::map_side_by_side(Address address, std::span<const Page> pages) {
+  DARN_TRY(settle());
   std::vector<Range> mapped;
   Status status;
   Address end = address;
@@ -84,7 +94,7 @@ Status Mapper::map_side_by_side(Address address, std::span<const Page> pages) {
   }
   if (status.ok()) status = device_.grant_access({address, end});
   if (!status.ok()) {
-    for (const Range mapping : mapped) unmap(mapping).ignore();
+    for (const Range mapping : mapped) abandon_mapping(mapping);
   }
   return status;
 }
@@ -95,13 +105,18 @@ Status Mapper::unmap(Range mapping) {
 }
 
 void Mapper::release(PageHandle page) {
-  const Stopwatch stopwatch(account_.stats().unmap_time);
-  if (!counted().release_page(page).ok()) unreleased_.push_back(page);
+  cleanup_.run([this, page] {
+    const Stopwatch stopwatch(account_.stats().unmap_time);
+    return counted().release_page(page);
+  });
 }
 
-Status Mapper::retry_releases() {
-  for (; !unreleased_.empty(); unreleased_.pop_back()) DARN_TRY(counted().release_page(unreleased_.back()));
-  return {};
+void Mapper::abandon_mapping(Range mapping) {
+  cleanup_.run([this, mapping] { return unmap(mapping); });
+}
+
+void Mapper::abandon_addresses(Range addresses) {
+  cleanup_.run([this, addresses] { return device_.release_addresses(addresses); });
 }
 
 }  // namespace darn::core

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/cleanup.hpp"
 #include "base/result.hpp"
 #include "driver/driver.hpp"
 #include "observe/account.hpp"
@@ -10,8 +11,12 @@
 namespace darn::core {
 
 struct Page {
+  enum class State : std::uint8_t { kMapped, kUnmapped, kReleased };  // the last two only while it sleeps
+
   Range home;
   PageHandle handle;
+  State state = State::kMapped;
+  Address backup = 0;  // of its contents, in pinned memory
 };
 
 // Makes a device's virtual memory calls: counts them, and undoes a step of several calls that fails midway.
@@ -31,15 +36,18 @@ class Mapper {
 
   // Backs `range` with new pages of at most `page_size`.
   Result<std::vector<Page>> create(Range range, std::size_t page_size);
+  Result<PageHandle> create_unmapped(std::size_t size);
 
   // Maps `pages`, which add up to `extent`, side by side at new addresses.
   Result<Address> map_view(std::span<const Page> pages, std::size_t extent);
   Status map_side_by_side(Address address, std::span<const Page> pages);
   Status unmap(Range mapping);
 
-  // The page must be unmapped everywhere. If the driver refuses, retry_releases() tries again.
-  void release(PageHandle page);
-  Status retry_releases();
+  // If the driver refuses one of these three, it is tried again before the next mapping, and by settle().
+  void release(PageHandle page);  // it must be unmapped everywhere
+  void abandon_mapping(Range mapping);
+  void abandon_addresses(Range addresses);
+  Status settle() { return cleanup_.retry(); }
 
  private:
   Device& counted();
@@ -47,7 +55,7 @@ class Mapper {
   Device& device_;
   Account& account_;
   const PageFlags flags_;
-  std::vector<PageHandle> unreleased_;
+  Cleanup cleanup_;
 };
 
 }  // namespace darn::core

@@ -57,7 +57,7 @@ Result<std::vector<Range>> PageTable::find_room(std::size_t bytes) const {
 }
 
 Status PageTable::create(Range range, std::size_t page_size) {
-  DARN_TRY(mapper_.account().admit(range.size()));
+  DARN_TRY(mapper_.account().admit(range.size(), mapper_.device()));
   DARN_LET(pages, mapper_.create(range, page_size));
   for (const Page& page : pages) pages_.emplace(page.home.begin, page);
   bytes_ += range.size();
@@ -67,17 +67,85 @@ Status PageTable::create(Range range, std::size_t page_size) {
 
 Status PageTable::release(Range whole, Range& released) {
   released = {whole.begin, whole.begin};
-  Status status;
   for (const Page& page : pages_in(whole)) {
-    status = mapper_.unmap(page.home);
-    if (!status.ok()) break;
-    mapper_.release(page.handle);
+    if (page.state == Page::State::kMapped) DARN_TRY(mapper_.unmap(page.home));
+    if (page.state == Page::State::kReleased) {
+      sleeping_bytes_ -= page.home.size();
+    } else {
+      mapper_.release(page.handle);
+      mapper_.account().record({Holding::kPages, page.home, false});
+    }
+    bytes_ -= page.home.size();
     pages_.erase(page.home.begin);
     released.end = page.home.end;
   }
-  bytes_ -= released.size();
-  if (!released.empty()) mapper_.account().record({Holding::kPages, released, false});
-  return status;
+  return {};
+}
+
+void PageTable::clear() {
+  for (const auto& [begin, page] : std::exchange(pages_, {})) {
+    if (page.state == Page::State::kMapped) mapper_.abandon_mapping(page.home);
+    if (page.state != Page::State::kReleased) mapper_.release(page.handle);
+  }
+}
+
+Status PageTable::grant_access_again() {
+  for (const auto& [begin, page] : pages_) {
+    if (page.state == Page::State::kMapped) DARN_TRY(mapper_.device().grant_access(page.home));
+  }
+  return {};
+}
+
+Status PageTable::back_up(Address pinned, StreamHandle stream) {
+  for (auto& [begin, page] : pages_) {
+    DARN_TRY(mapper_.device().copy(pinned, begin, page.home.size(), stream));
+    page.backup = std::exchange(pinned, pinned + page.home.size());
+  }
+  return {};
+}
+
+Status PageTable::unmap_all() {
+  for (auto& [begin, page] : pages_) {
+    if (page.state != Page::State::kMapped) continue;
+    DARN_TRY(mapper_.unmap(page.home));
+    page.state = Page::State::kUnmapped;
+  }
+  return {};
+}
+
+void PageTable::release_unmapped() {
+  for (auto& [begin, page] : pages_) {
+    if (page.state != Page::State::kUnmapped) continue;
+    mapper_.release(page.handle);
+    mapper_.account().record({Holding::kPages, page.home, false});
+    sleeping_bytes_ += page.home.size();
+    page.state = Page::State::kReleased;
+  }
+}
+
+// Each page's copy runs while the next pages are created. The large pages at the top go first, since a small
+// one takes longer to create than to fill.
+Status PageTable::map_all(StreamHandle stream) {
+  const Stopwatch stopwatch(mapper_.account().stats().map_time);
+  for (auto at = pages_.end(); at != pages_.begin();) {
+    Page& page = (--at)->second;
+    if (page.state == Page::State::kReleased) {
+      DARN_LET(handle, mapper_.create_unmapped(page.home.size()));
+      mapper_.account().record({Holding::kPages, page.home, true});
+      sleeping_bytes_ -= page.home.size();
+      page.handle = handle;
+      page.state = Page::State::kUnmapped;
+    }
+    if (page.state == Page::State::kUnmapped) DARN_TRY(mapper_.map_side_by_side(page.home.begin, {&page, 1}));
+    page.state = Page::State::kMapped;
+    if (page.backup != 0)
+      DARN_TRY(mapper_.device().copy(page.home.begin, page.backup, page.home.size(), stream));
+  }
+  return {};
+}
+
+void PageTable::forget_backups() {
+  for (auto& [begin, page] : pages_) page.backup = 0;
 }
 
 }  // namespace darn::core

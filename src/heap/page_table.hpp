@@ -15,7 +15,8 @@ class PageTable {
   PageTable(Mapper& mapper, Range addresses) : mapper_(mapper), addresses_(addresses) {}
 
   Range addresses() const { return addresses_; }
-  std::size_t bytes() const { return bytes_; }
+  std::size_t bytes() const { return bytes_; }  // sleeping or not
+  std::size_t sleeping_bytes() const { return sleeping_bytes_; }
   Address end() const { return pages_.empty() ? addresses_.begin : pages_.rbegin()->second.home.end; }
 
   // These take backed ranges. The first is empty, and may be inverted, if the range holds no whole page.
@@ -32,6 +33,18 @@ class PageTable {
   // Gives pages back to the driver, from the front of `whole`; `released` says how far it got.
   Status release(Range whole, Range& released);
 
+  void clear();  // it tells the account nothing
+
+  Status grant_access_again();
+
+  // The steps of sleeping and waking; see Note [Tags]. One that fails midway can be repeated, or undone by
+  // its opposite. Copies are only queued on `stream`.
+  Status back_up(Address pinned, StreamHandle stream);
+  Status unmap_all();
+  void release_unmapped();
+  Status map_all(StreamHandle stream);
+  void forget_backups();
+
  private:
   Range page_at(Address address) const;
 
@@ -39,6 +52,7 @@ class PageTable {
   const Range addresses_;
   std::map<Address, Page> pages_;
   std::size_t bytes_ = 0;
+  std::size_t sleeping_bytes_ = 0;
 };
 
 }  // namespace darn::core

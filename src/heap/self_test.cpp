@@ -15,10 +15,10 @@ class Trial {
   ~Trial() {
     unmap_view();
     for (const Page& page : pages_) {
-      mapper_.unmap(page.home).ignore();
+      mapper_.abandon_mapping(page.home);
       mapper_.release(page.handle);
     }
-    if (!addresses_.empty()) device_.release_addresses(addresses_).ignore();
+    if (!addresses_.empty()) mapper_.abandon_addresses(addresses_);
     if (stream_) device_.destroy_stream(*stream_).ignore();
   }
   Trial(const Trial&) = delete;
@@ -63,7 +63,8 @@ class Trial {
 
   void unmap_view() {
     if (!std::exchange(view_is_mapped_, false)) return;
-    for (const Page& page : pages_) mapper_.unmap(Range::sized(page.home.begin + kExtent, kGranule)).ignore();
+    for (const Page& page : pages_)
+      mapper_.abandon_mapping(Range::sized(page.home.begin + kExtent, kGranule));
   }
 
   Device& device_;

@@ -25,6 +25,7 @@ struct View {
   struct Slot {
     Range range;
     Address home;
+    bool asleep = false;
   };
 
   // The heap ranges behind a window, in the view's order.

@@ -142,13 +142,42 @@ void ViewCache::redate(Epoch freed_in) {
 
 Status ViewCache::grant_access_again() {
   for (const std::unique_ptr<View>& view : views_) {
-    for (const View::Slot& slot : view->slots) DARN_TRY(mapper_.device().grant_access(slot.range));
+    for (const View::Slot& slot : view->slots) {
+      if (!slot.asleep) DARN_TRY(mapper_.device().grant_access(slot.range));
+    }
+  }
+  return {};
+}
+
+Status ViewCache::unmap_all() {
+  for (const std::unique_ptr<View>& view : views_) {
+    for (View::Slot& slot : view->slots) {
+      if (!slot.asleep) DARN_TRY(mapper_.unmap(slot.range));
+      slot.asleep = true;
+    }
+  }
+  return {};
+}
+
+Status ViewCache::map_all() {
+  const Stopwatch stopwatch(mapper_.account().stats().map_time);
+  for (const std::unique_ptr<View>& view : views_) {
+    for (View::Slot& slot : view->slots) {
+      const Range home = Range::sized(slot.home, slot.range.size());
+      if (slot.asleep) DARN_TRY(mapper_.map_side_by_side(slot.range.begin, pages_.pages_in(home)));
+      slot.asleep = false;
+    }
   }
   return {};
 }
 
 void ViewCache::clear() {
-  for (const std::unique_ptr<View>& view : views_) destroy(*view).ignore();
+  for (const std::unique_ptr<View>& view : views_) {
+    for (const View::Slot& slot : std::exchange(view->slots, {})) {
+      if (!slot.asleep) mapper_.abandon_mapping(slot.range);
+    }
+    destroy(*view).ignore();
+  }
   forget_retired();
   views_.clear();
 }
@@ -171,7 +200,7 @@ Status ViewCache::unmap_slots(View& view, Range home) {
   Status status;
   mappings_ -= std::erase_if(view.slots, [&](const View::Slot& slot) {
     if (!status.ok() || !home.contains(slot.home)) return false;
-    status = mapper_.unmap(slot.range);
+    if (!slot.asleep) status = mapper_.unmap(slot.range);
     return status.ok();
   });
   return status;
@@ -179,7 +208,7 @@ Status ViewCache::unmap_slots(View& view, Range home) {
 
 Status ViewCache::destroy(View& view) {
   DARN_TRY(unmap_slots(view, pages_.addresses()));
-  DARN_TRY(mapper_.device().release_addresses(view.addresses));
+  mapper_.abandon_addresses(view.addresses);
   mapper_.account().stats().views -= 1;
   mapper_.account().stats().view_bytes -= static_cast<std::int64_t>(view.addresses.size());
   return {};

@@ -51,6 +51,10 @@ class ViewCache {
 
   Status grant_access_again();
 
+  // For sleeping: the views stay, without their mappings. Both can be repeated after a failure.
+  Status unmap_all();
+  Status map_all();
+
   // Unmaps every view, used or not.
   void clear();
 

@@ -8,7 +8,7 @@
 namespace darn::core {
 
 Importer::~Importer() {
-  for (auto& [handle, import] : imports_) unmap(import).ignore();
+  for (auto& [handle, import] : imports_) unmap(import);
 }
 
 Status Importer::map_pages(const PagesHandle& handle, Import& import) {
@@ -46,7 +46,7 @@ Result<Address> Importer::open(std::string_view handle) {
     } else {
       DARN_LET(pages, PagesHandle::decode(handle));
       if (Status status = map_pages(pages, import); !status.ok()) {
-        unmap(import).ignore();
+        unmap(import);
         return status;
       }
     }
@@ -67,35 +67,38 @@ Status Importer::close(Address base) {
     found->second.closed_in = timeline_.now();
     if (--found->second.opened > 0) return {};
   }
-  return unmap_closed();
+  unmap_closed().ignore();  // the import is closed all the same, and a trim tries again
+  return {};
 }
 
 Status Importer::unmap_closed() {
   Lock lock(mutex_);
-  if (std::ranges::all_of(imports_, [](const auto& entry) { return entry.second.opened > 0; })) return {};
+  if (std::ranges::all_of(imports_, [](const auto& entry) { return entry.second.opened > 0; }))
+    return cleanup_.retry();
   lock.unlock();
   DARN_LET(waited, timeline_.synchronize());
   if (!waited) return {};
   const Epoch finished = timeline_.finished();
   lock.lock();
-  Status status;
   std::erase_if(imports_, [&](const auto& entry) {
     const Import& import = entry.second;
     if (import.opened > 0 || import.closed_in > finished) return false;
-    status.keep_first(unmap(import));
+    unmap(import);
     return true;
   });
-  return status;
+  return cleanup_.retry();
 }
 
-Status Importer::unmap(const Import& import) {
-  if (import.addresses.empty())
-    return import.addresses.begin == 0 ? Status() : device_.close_segment(import.addresses.begin);
-  Status status;
-  for (const Range mapping : import.mappings) status.keep_first(device_.unmap(mapping));
-  for (const PageHandle page : import.pages) status.keep_first(device_.release_page(page));
-  status.keep_first(device_.release_addresses(import.addresses));
-  return status;
+void Importer::unmap(const Import& import) {
+  const Range addresses = import.addresses;
+  if (addresses.begin == 0) return;
+  if (addresses.empty())
+    return cleanup_.run([this, addresses] { return device_.close_segment(addresses.begin); });
+  for (const Range mapping : import.mappings)
+    cleanup_.run([this, mapping] { return device_.unmap(mapping); });
+  for (const PageHandle page : import.pages)
+    cleanup_.run([this, page] { return device_.release_page(page); });
+  cleanup_.run([this, addresses] { return device_.release_addresses(addresses); });
 }
 
 Status Importer::grant_access_again() {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/cleanup.hpp"
 #include "ipc/handle.hpp"
 #include "streams/timeline.hpp"
 
@@ -40,12 +41,13 @@ class Importer {
   };
 
   Status map_pages(const PagesHandle& handle, Import& import);
-  Status unmap(const Import& import);
+  void unmap(const Import& import);
 
   Timeline& timeline_;
   Device& device_;
   const std::chrono::milliseconds patience_;
   std::mutex mutex_;
+  Cleanup cleanup_;
   std::map<std::string, Import, std::less<>> imports_;
 };
 

@@ -49,16 +49,27 @@ void add_time(darn_timing& timing, Clock::time_point start) {
             .longest_ns = std::max(timing.longest_ns, took)};
 }
 
-Status Account::admit(std::size_t bytes) const {
-  if (reserved() + expected_ + bytes <= limit_) return {};
-  return {DARN_OUT_OF_MEMORY, concat("the limit of ", format_bytes(limit_), " is reached")};
+Status Account::admit(std::size_t bytes, Device& device) const {
+  if (reserved() + expected_ + bytes > limit_)
+    return {DARN_OUT_OF_MEMORY, concat("the limit of ", format_bytes(limit_), " is reached")};
+  if (headroom_ == 0) return {};
+  const Result<MemoryInfo> memory = device.memory_info();
+  if (!memory.ok() || memory->free >= expected_ + bytes + headroom_) return {};
+  return {DARN_OUT_OF_MEMORY, concat("the headroom of ", format_bytes(headroom_), " must stay free")};
 }
 
 void Account::record(const Change& change) {
-  ++(change.grew ? stats_.growths : stats_.shrinks);
   apply(stats_.reserved_bytes, change);
-  if (change.kind != Holding::kPages)
+  if (change.kind != Holding::kPages) {
     adjust(stats_.segments, change.kind == Holding::kSmallSegment, change.grew ? 1 : -1);
+  } else if (!changes_.empty() && changes_.back().action() == change.action()) {
+    Range& last = changes_.back().range;
+    if (last.end == change.range.begin || change.range.end == last.begin) {
+      last = {std::min(last.begin, change.range.begin), std::max(last.end, change.range.end)};
+      return;
+    }
+  }
+  ++(change.grew ? stats_.growths : stats_.shrinks);
   changes_.push_back(change);
 }
 

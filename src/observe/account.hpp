@@ -10,6 +10,7 @@
 #include "base/result.hpp"
 #include "base/units.hpp"
 #include "darn/types.h"
+#include "driver/driver.hpp"
 
 namespace darn::core {
 
@@ -58,15 +59,18 @@ class Account {
 
   std::size_t limit() const { return limit_; }
   void set_limit(std::size_t limit) { limit_ = limit; }
+  std::size_t headroom() const { return headroom_; }
+  void set_headroom(std::size_t headroom) { headroom_ = headroom; }
   std::size_t reserved() const { return static_cast<std::size_t>(stats_.reserved_bytes.all.current); }
 
-  // Fails if `bytes` more would exceed the limit.
-  Status admit(std::size_t bytes) const;
+  // Fails if `bytes` more would exceed the limit, or eat into the headroom.
+  Status admit(std::size_t bytes, Device& device) const;
 
   // Counts bytes against the limit while they are being fetched without the lock.
   void expect(std::size_t bytes) { expected_ += bytes; }
   void stop_expecting(std::size_t bytes) { expected_ -= bytes; }
 
+  // Pages that touch count as one change.
   void record(const Change& change);
 
   // What was recorded since the last call, for whoever knows which pool and request it was for.
@@ -79,6 +83,7 @@ class Account {
  private:
   darn_stats stats_{};
   std::size_t limit_ = kNoLimit;
+  std::size_t headroom_ = 0;
   std::size_t expected_ = 0;
   std::vector<Change> changes_;
 };

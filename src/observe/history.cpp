@@ -7,6 +7,7 @@
 namespace darn::core {
 
 Context Hooks::capture(darn_action action) const {
+  if (journal != nullptr && action == DARN_ACTION_ALLOCATE) journal->note_stack();
   void* context = history.capture_context == nullptr ? nullptr : history.capture_context(action);
   if (context == nullptr) return nullptr;
   return {context, history.release_context != nullptr ? history.release_context : [](void* /*unowned*/) {}};

@@ -6,6 +6,7 @@
 
 #include "darn/types.h"
 #include "driver/driver.hpp"
+#include "observe/journal.hpp"
 
 namespace darn::core {
 
@@ -18,6 +19,7 @@ struct Hooks {
   darn_history_options history{};
   std::vector<darn_callbacks> callbacks;
   bool wants_events = false;
+  Journal* journal = nullptr;
 
   Context capture(darn_action action) const;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "observe/marks.hpp"
+
 namespace darn::core {
 namespace {
 
@@ -57,6 +59,7 @@ bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::durat
                            [&](const Lender& lender) { return timeline_.can_advance(lender.stream); })) {
     return done();
   }
+  const Mark mark("wait for other streams");
   const Clock::time_point start = Clock::now();
   allowance_ =
       std::min(most_allowance_, allowance_ + (start - std::exchange(refilled_, start)) / kRefillShare);

@@ -4,6 +4,8 @@
 #include <limits>
 #include <mutex>
 
+#include "base/text.hpp"
+
 namespace darn::core {
 namespace {
 
@@ -20,6 +22,8 @@ std::vector<Range> heap_ranges(const Block* block) {
 }
 
 }  // namespace
+
+std::string name_of(darn_pool_id id) { return concat("pool (", id.high, ", ", id.low, ")"); }
 
 Pool::~Pool() {
   for (const auto& [key, arena] : arenas_) store_.put(*arena);
@@ -48,7 +52,7 @@ void Pool::thaw() {
 
 Arena& Pool::arena_for(Stream stream) {
   // Graphs that share a pool and a stream share their memory, from one capture to the next.
-  if (stream.captured && !is_default(id)) {
+  if (stream.captured && is_private(id)) {
     stream.key.capture = 1;
     stream.captured = false;
   }
@@ -223,6 +227,27 @@ std::size_t Pool::unused_bytes() const {
     unused -= arena->tally.live_bytes();
   }
   return unused;
+}
+
+Usage Pool::usage() const {
+  Usage usage;
+  const auto add = [&](const Space& space, std::size_t active) {
+    std::size_t whole = 0;
+    for (const Block* hole : space.large_holes()) {
+      whole +=
+          (heap_ == nullptr ? space.movable_part(*hole) : heap_->pages().whole_pages(hole->range())).size();
+    }
+    usage.whole += whole;
+    usage.stranded += space.bytes() - active - whole;
+  };
+  if (commons_) add(*commons_, 0);
+  for (const auto& [key, arena] : arenas_) {
+    const std::lock_guard lock(arena->lock);
+    usage.live += arena->tally.live_bytes();
+
+    add(*arena->space, arena->tally.active_bytes());
+  }
+  return usage;
 }
 
 bool Pool::holds_idle_memory() const {

@@ -12,6 +12,7 @@
 #include "observe/history.hpp"
 #include "pools/arena_store.hpp"
 #include "pools/strategy.hpp"
+#include "pools/tags.hpp"
 
 namespace darn::core {
 
@@ -28,6 +29,8 @@ struct Segment {
 
 constexpr std::pair<std::uint64_t, std::uint64_t> key_of(darn_pool_id id) { return {id.high, id.low}; }
 constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0; }
+constexpr bool is_private(darn_pool_id id) { return !is_default(id) && id.high != kTagPools; }
+std::string name_of(darn_pool_id id);
 
 // Note [Frozen pools]
 //
@@ -37,6 +40,14 @@ constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0;
 // an arena and no view is unmapped. On thawing, all of it counts as freed just then.
 
 enum class Release : bool { kAll, kUnwanted };  // the second: what the pool's strategy does not keep
+
+// A pool's bytes at one moment, but for the pending ones.
+struct Usage {
+  std::size_t live = 0;
+
+  std::size_t stranded = 0;  // idle, in pages or segments that are partly in use
+  std::size_t whole = 0;     // idle, in the others
+};
 
 // A set of memory with one backing: a heap, or plain segments. Each byte belongs either to one stream's arena
 // or to the commons, which no work is using and any stream may take. The device lock guards it; its methods
@@ -56,6 +67,9 @@ class Pool {
   const Strategy& strategy() const { return *strategy_; }
 
   bool is_unused() const { return use_count == 0 && !is_routed; }
+  bool is_empty() const { return reserved.all.current == 0 && sleeping_bytes() == 0; }
+  bool is_asleep() const { return tag != nullptr && tag->asleep; }
+  std::size_t sleeping_bytes() const { return heap_ == nullptr ? 0 : heap_->pages().sleeping_bytes(); }
 
   // Nonzero while frozen, and different each time.
   std::int64_t frozen_as() const { return frozen_as_; }
@@ -94,6 +108,7 @@ class Pool {
   const std::map<Address, Segment>& segments() const { return segments_; }
 
   std::size_t unused_bytes() const;  // reserved but not live
+  Usage usage() const;
   bool holds_idle_memory() const;
   std::size_t largest_free_block() const;
   std::int64_t allocations() const;  // of the whole device, so that the count never falls
@@ -102,6 +117,7 @@ class Pool {
 
   const darn_pool_id id;
   std::shared_ptr<const darn_backing> backing;  // null for the driver's memory
+  const Tag* tag = nullptr;                     // see Note [Tags]
   int use_count = 0;
   int visitors = 0;  // calls that hold on to it while they wait unlocked
   bool is_routed = false;

@@ -46,7 +46,7 @@ std::vector<Block*> CapturedUses::take_joined(Timeline& timeline, const Stream& 
 
   std::erase_if(ancestors_, [&](const auto& entry) { return entry.first.second != frontier->capture; });
   std::unordered_set<GraphNode>& ancestors = ancestors_[{owner.key, frontier->capture}];
-  add_ancestors(timeline.device(), frontier->nodes, ancestors);
+  add_ancestors(timeline.device(), frontier->finished, ancestors);
   return take_if([&](const Use& use) {
     return use.reached && use.reached->capture == frontier->capture && owns(use.block) &&
            std::ranges::all_of(use.reached->nodes, [&](GraphNode node) { return ancestors.contains(node); });

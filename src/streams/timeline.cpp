@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "observe/marks.hpp"
+
 namespace darn::core {
 namespace {
 
@@ -22,11 +24,26 @@ void add_use(std::vector<StreamUse>& uses, const StreamUse& use) {
 
 Timeline::Timeline(Device& device, bool use_fences)
     : device_(device), use_fences_(use_fences && device.has_fence()) {
+  gate_->members.push_back(this);
   vouched_[StreamHandle::kDefault] = {};
 }
 
 Timeline::~Timeline() {
   for (const Event event : all_events_) device_.destroy_event(event).ignore();
+  if (own_stream_) device_.destroy_stream(*own_stream_).ignore();
+}
+
+Result<StreamHandle> Timeline::own_stream() {
+  const std::lock_guard lock(mutex_);
+  if (own_stream_) return *own_stream_;
+  DARN_LET(stream, device_.create_stream());
+  return own_stream_.emplace(stream);
+}
+
+void Timeline::share_captures_with(Timeline& other) {
+  gate_ = other.gate_;
+  const std::lock_guard gate(gate_->mutex);
+  gate_->members.push_back(this);
 }
 
 Result<Stream> Timeline::identify(StreamHandle handle) {
@@ -93,7 +110,7 @@ Timeline::Vouched* Timeline::find_vouched(const Stream& stream) {
 }
 
 void Timeline::begin_capture() {
-  const std::lock_guard gate(capture_gate_);
+  const std::lock_guard gate(gate_->mutex);
   const std::lock_guard lock(mutex_);
   ++captures_;
 }
@@ -130,6 +147,11 @@ bool Timeline::capture_suspected() {
                 [](const auto& seen) { return Clock::now() - seen.second > kSuspicionLasts; });
   return !seen_capturing_.empty() ||
          std::ranges::any_of(vouched_, [&](const auto& known) { return device_.is_capturing(known.first); });
+}
+
+bool Timeline::may_query(const Stream& recorder) {
+  return !device_.quirks().queries_touch_streams ||
+         (captures_ == 0 && find_vouched(recorder) != nullptr && !device_.is_capturing(recorder.handle));
 }
 
 Event Timeline::take_event() {
@@ -179,7 +201,7 @@ Epoch Timeline::finished(const Stream& owner, Epoch wanted) {
   if (vouched == nullptr || !vouched->uses_recorded) return advance_fence(wanted);
 
   Marker& marker = vouched->marker;
-  poll(marker);
+  if (marker.in_flight() && may_query(owner)) poll(marker);
   const Epoch by_fence = advance_fence(kClean);
   if (std::max(marker.finished, by_fence) < wanted && !marker.in_flight() && captures_ == 0 &&
       !device_.is_capturing(owner.handle)) {
@@ -203,9 +225,10 @@ bool Timeline::is_idle() {
 }
 
 Result<bool> Timeline::synchronize() {
-  const std::lock_guard gate(capture_gate_);
-  if (may_be_capturing()) return false;
+  const std::lock_guard gate(gate_->mutex);
+  if (!gate_->is_open()) return false;
   const Epoch closed = now_.fetch_add(1, std::memory_order_acq_rel);
+  const Mark mark("wait for the device");
   DARN_TRY(device_.synchronize());
   const std::lock_guard lock(mutex_);
   fence_.finished = std::max(fence_.finished, closed);
@@ -213,8 +236,8 @@ Result<bool> Timeline::synchronize() {
 }
 
 Result<bool> Timeline::free_segment(Range segment) {
-  const std::lock_guard gate(capture_gate_);
-  if (may_be_capturing()) return false;
+  const std::lock_guard gate(gate_->mutex);
+  if (!gate_->is_open()) return false;
   DARN_TRY(device_.free_segment(segment));
   return true;
 }
@@ -223,7 +246,7 @@ Result<bool> Timeline::free_segment(Range segment) {
 // captures, which after an announcement can be at any moment.
 Ticket Timeline::ticket(const Stream& stream) {
   const std::lock_guard lock(mutex_);
-  Ticket ticket{.timeline = this, .epoch = now()};
+  Ticket ticket{.timeline = this, .epoch = now(), .stream = stream};
   if (captures_ > 0 || find_vouched(stream) == nullptr || device_.is_capturing(stream.handle)) return ticket;
   const Event event = take_event();
   if (event == Event::kNone) return ticket;
@@ -239,10 +262,23 @@ bool Timeline::redeem(const Ticket& ticket) {
   const std::lock_guard lock(mutex_);
   if (ticket.event == Event::kNone) return advance_fence(ticket.epoch) >= ticket.epoch;
   if (fence_.finished < ticket.epoch) {
+    if (!may_query(ticket.stream)) return false;
     if (const Result<bool> done = device_.finished(ticket.event); !done.ok() || !*done) return false;
   }
   spare_events_.push_back(ticket.event);
   return true;
+}
+
+bool Timeline::is_surely_unfinished(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  if (!may_query(ticket.stream)) return false;
+  const Result<bool> done = device_.finished(ticket.event);
+  return done.ok() && !*done;
+}
+
+void Timeline::discard(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  if (ticket.event != Event::kNone) spare_events_.push_back(ticket.event);
 }
 
 }  // namespace darn::core

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -24,6 +25,7 @@ struct Ticket {
   Timeline* timeline = nullptr;
   Event event = Event::kNone;
   Epoch epoch = kClean;
+  Stream stream;
 };
 
 // A use of a block on a stream other than its own, perhaps of another device.
@@ -69,6 +71,12 @@ class Timeline {
   bool takes_fences() const { return use_fences_; }
   Epoch now() const { return now_.load(std::memory_order_acquire); }
 
+  // For darn's own work. No program's stream waits for it, nor it for them.
+  Result<StreamHandle> own_stream();
+
+  // Before anyone else uses this timeline: a capture on either device then keeps both from waiting.
+  void share_captures_with(Timeline& other);
+
   // `handle` must be alive.
   Result<Stream> identify(StreamHandle handle);
   Result<StreamUse> identify_use(StreamHandle handle);
@@ -102,7 +110,9 @@ class Timeline {
   Result<bool> free_segment(Range segment);
 
   Ticket ticket(const Stream& stream);
-  bool redeem(const Ticket& ticket);  // true once only
+  bool redeem(const Ticket& ticket);                // true once only
+  void discard(const Ticket& ticket);               // one that has not been redeemed
+  bool is_surely_unfinished(const Ticket& ticket);  // likewise; false if the driver cannot say
 
  private:
   // One event at a time, and the epochs that it closed.
@@ -120,8 +130,17 @@ class Timeline {
     Marker marker;
   };
 
+  // The devices whose captures a wait on this one would destroy.
+  struct CaptureGate {
+    std::mutex mutex;  // held through a device-wide wait; taken before any timeline's mutex_
+    std::vector<Timeline*> members;
+
+    bool is_open() const { return std::ranges::none_of(members, &Timeline::may_be_capturing); }
+  };
+
   Vouched* find_vouched(const Stream& stream);
   bool capture_suspected();
+  bool may_query(const Stream& recorder);
   Epoch advance_fence(Epoch wanted);
   void poll(Marker& marker);
   template <typename Record>
@@ -132,8 +151,8 @@ class Timeline {
   const bool use_fences_;
   alignas(64) std::atomic<Epoch> now_{kClean + 1};
 
-  alignas(64) std::mutex capture_gate_;  // held through a device-wide wait; taken before mutex_
-  std::mutex mutex_;
+  std::shared_ptr<CaptureGate> gate_ = std::make_shared<CaptureGate>();
+  alignas(64) std::mutex mutex_;
   Marker fence_;
   std::atomic<int> captures_{0};
   StreamHandle default_alias_ = StreamHandle::kDefault;  // another handle for the default stream
@@ -142,6 +161,7 @@ class Timeline {
   std::unordered_map<StreamHandle, Clock::time_point> seen_capturing_;
   std::vector<Event> spare_events_;
   std::vector<Event> all_events_;
+  std::optional<StreamHandle> own_stream_;
 };
 
 }  // namespace darn::core

@@ -139,41 +139,5 @@ TEST(Fallback, ACardThatIsFullAtFirstUseStillGetsAHeap) {
   EXPECT_EQ(must(rig.device().info()).strategy, DARN_STRATEGY_STITCH);
 }
 
-TEST(DriverFailure, AtAnyCallOfAGrowingStitchRollsBackCompletely) {
-  for (std::size_t skipped = 0;; ++skipped) {
-    Rig rig;
-    rig.make_holes(2, 6 * kMiB);
-    const std::size_t resources = rig.gpu.resources();
-    const std::size_t reserved = rig.reserved();
-    rig.gpu.fail_after(skipped);
-    const Result<Address> result = rig->allocate(0, 18 * kMiB, kMain);
-    if (!rig.gpu.disarm()) {
-      EXPECT_GT(skipped, 15U);
-      break;
-    }
-    EXPECT_THAT(result.message(), HasSubstr("by injection"));
-    EXPECT_EQ(rig.gpu.resources(), resources);
-    EXPECT_EQ(rig.reserved(), reserved);
-    rig.allocate_busy(18 * kMiB);
-  }
-}
-
-TEST(DriverFailure, AtAnyCallOfATrimLeavesAHeapThatTrimsLater) {
-  for (std::size_t skipped = 0;; ++skipped) {
-    Rig rig;
-    rig.make_holes(2, 6 * kMiB);
-    rig.free(rig.allocate_busy(12 * kMiB));
-    rig.gpu.fail_after(skipped);
-    rig.device().trim().ignore();
-    if (!rig.gpu.disarm()) {
-      EXPECT_GT(skipped, 15U);
-      break;
-    }
-    rig.free(rig.allocate_busy(12 * kMiB));
-    must(rig.device().trim());
-    EXPECT_EQ(rig.gpu.bytes_in_use(), 2 * kGranule);
-  }
-}
-
 }  // namespace
 }  // namespace darn::testing

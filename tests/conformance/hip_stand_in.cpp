@@ -148,6 +148,9 @@ hipError_t hipHostUnregister(void*) { return hipSuccess; }
 hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind, hipStream_t) {
   return std::memmove(to, from, size), hipSuccess;
 }
+hipError_t hipMemsetD32Async(hipDeviceptr_t to, int word, size_t count, hipStream_t) {
+  return std::fill_n(static_cast<int*>(to), count, word), hipSuccess;
+}
 
 hipError_t hipMemExportToShareableHandle(void*, hipMemGenericAllocationHandle_t, hipMemAllocationHandleType,
                                          unsigned long long) {

@@ -1,166 +1,201 @@
+// The model's steps, and what it checks of a whole device.
+
 #include "model/model.hpp"
 
 #include <algorithm>
 
-#include "base/text.hpp"
-
 namespace darn::testing {
 
-Model::Model(std::uint64_t seed, const Options& options)
-    : options_(options), rig_(options.settings, options.gpu), random_(seed) {
-  const darn_vouch usual = options.vouch_falsely ? DARN_VOUCH_USES_RECORDED : DARN_VOUCH_ALIVE;
-  lanes_ = {
-      {.stream = kMain},
-      {.stream = rig_.vouched_stream(usual)},
-      {.stream = rig_.vouched_stream(usual)},
-      {.stream = rig_.vouched_stream(DARN_VOUCH_USES_RECORDED), .records_all_uses = true},
-      {.stream = rig_.gpu.create_stream(), .vouched = false},
-      {.stream = rig_.vouched_stream(), .allocates = false},
-      {.stream = rig_.gpu.create_stream(), .allocates = false, .vouched = false},
-  };
+std::size_t Choices::below(std::size_t bound) {
+  std::size_t value = 0;
+  for (std::size_t range = 1; range < bound && !bytes_.empty(); range *= 256) {
+    value = value * 256 + bytes_.front();
+    bytes_ = bytes_.subspan(1);
+  }
+  return value % bound;
 }
 
-std::vector<std::string> Model::run(int steps) {
-  for (int i = 0; i < steps && violations_.empty(); ++i) {
-    step();
-    for (const std::string& complaint : rig_.gpu.take_complaints()) violation(complaint);
-    if (i % 64 == 0) rig_.device().validate();
-  }
-  if (!violations_.empty()) return violations_;
+Model::Options Model::Options::choose(Choices& choices) {
+  Options options;
+  options.gpu.fence = !choices.one_in(4);
+  options.gpu.virtual_memory = !choices.one_in(8);
+  options.gpu.quirks.queries_touch_streams = options.gpu.quirks.waits_break_all_captures = choices.one_in(4);
+  options.settings.check = choices.one_in(8);
+  options.settings.check_quarantine = 32 * kMiB;
+  options.settings.pending_budget = choices.below(4) * 32 * kMiB;
+  options.settings.pinned_idle_limit = {.bytes = choices.below(4) * 4 * kMiB};
+  options.settings.bins = {.growth = 4, .largest = 12, .most_cached = 64 * kMiB};
+  if (choices.one_in(2)) options.settings.view_limits = {.views = 4, .mappings = 64};
+  if (choices.one_in(4)) options.settings.strategy = static_cast<darn_strategy>(choices.below(4));
+  return options;
+}
 
-  while (!live_.empty()) free_block(0);
-  must(rig_.device().trim());
-  check_statistics();
-  if (rig_.gpu.bytes_in_use() != 0) violation("trimming an empty heap left memory behind");
+Model::Model(Choices choices, const Options& options)
+    : choices_(choices), options_(options), rig_(options.settings, options.gpu) {
+  gpus_.reserve(2);
+  set_up(gpus_.emplace_back(Gpu{0, rig_.gpu}));
+  set_up(gpus_.emplace_back(Gpu{1, rig_.second_gpu}));
+}
+
+void Model::set_up(Gpu& gpu) {
+  const auto vouched = [&](darn_vouch promise) {
+    const StreamHandle stream = gpu.fake.create_stream();
+    must(device(gpu).timeline().vouch(stream, promise));
+    return stream;
+  };
+  const darn_vouch usual = options_.vouch_falsely ? DARN_VOUCH_USES_RECORDED : DARN_VOUCH_ALIVE;
+  gpu.lanes = {
+      {.stream = kMain},
+      {.stream = vouched(usual)},
+      {.stream = vouched(usual)},
+      {.stream = vouched(DARN_VOUCH_USES_RECORDED), .records_all_uses = true},
+      {.stream = gpu.fake.create_stream(), .vouched = false},
+      {.stream = vouched(DARN_VOUCH_ALIVE), .allocates = false},
+      {.stream = gpu.fake.create_stream(), .allocates = false, .vouched = false},
+  };
+  gpu.favourite = gpu.lanes.data();
+  gpu.capturing = vouched(DARN_VOUCH_ALIVE);
+  gpu.fork = vouched(DARN_VOUCH_ALIVE);
+}
+
+std::vector<std::string> Model::run() {
+  for (int steps = 0; !choices_.is_spent() && violations_.empty(); ++steps) {
+    const std::size_t dice = choices_.below(256);
+    Gpu& gpu = gpus_[dice % 8 == 7 ? 1 : 0];
+    may_fail_ = dice >= 240;
+    if (may_fail_)
+      gpu.fake.fail_after(choices_.below(dice % 2 == 0 ? 8 : 128),
+                          dice >= 248 ? DARN_OUT_OF_MEMORY : DARN_DRIVER_ERROR);
+    step(gpu);
+    has_failed_ = (may_fail_ && gpu.fake.disarm()) || has_failed_;
+    for (Gpu& each : gpus_) std::ranges::copy(each.fake.take_complaints(), std::back_inserter(violations_));
+    if (steps % 32 == 0) device(gpu).validate();
+  }
+  may_fail_ = false;
+  if (violations_.empty()) wind_up();
+  for (Gpu& gpu : gpus_) {
+    if (gpu.capture != nullptr) gpu.fake.end_capture(gpu.capturing);
+  }
   return violations_;
 }
 
-void Model::step() {
-  const std::size_t dice = below(1000);
-  if (dice < 400 || live_.empty()) {
-    allocate();
-  } else if (dice < 770) {
-    free_block(below(2) == 0 ? live_.size() - 1 : below(live_.size()));
-  } else if (dice < 890) {
-    use_elsewhere();
-  } else if (dice < 945) {
-    rig_.gpu.finish(lanes_[below(lanes_.size())].stream);
-  } else if (dice < 965) {
-    rig_.gpu.finish_all();
-  } else if (dice < 975) {
-    favourite_ = below(lanes_.size());
-  } else if (dice < 985) {
-    replace_stream();
-  } else if (dice < 997) {
-    check_statistics();
-  } else {
-    must(rig_.device().trim());
-  }
+void Model::step(Gpu& gpu) {
+  const std::size_t dice = choices_.below(256);
+  if (dice < 84 || gpu.live.empty()) return allocate(gpu);
+  if (dice < 168)
+    return free_block(gpu, choices_.one_in(2) ? gpu.live.size() - 1 : choices_.below(gpu.live.size()));
+  if (dice < 196) return use_elsewhere(gpu);
+  if (dice < 208) return gpu.fake.finish(choices_.among(gpu.lanes)->stream);
+  if (dice < 214) return gpu.fake.finish_all();
+  if (dice < 217) return void(gpu.favourite = &*choices_.among(gpu.lanes));
+  if (dice < 219) return replace_stream(gpu);
+  if (dice < (gpu.capture == nullptr ? 220 : 238)) return step_capture(gpu);
+  if (dice < 230) return allocate(gpu);
+  if (dice < 244) return use_pool(gpu);
+  if (dice < 246) return check_statistics(gpu);
+  if (dice < 247) return check_snapshot(gpu);
+  if (dice < 249) return change_settings(gpu);
+  if (dice < 251) return use_pinned(gpu);
+  if (dice < 252) return misuse(gpu);
+  if (dice < 255) return sleep_or_wake(static_cast<int>(choices_.below(kTags.size())));
+  succeeds("trim", device(gpu).trim());
 }
 
-std::size_t Model::random_size() {
-  switch (below(5)) {
-    case 0:
-      return 1 + below(64 * kKiB);
-    case 1:
-      return 1 + below(4 * kMiB);
-    case 2:
-      return (1 + below(6)) * 9 * kMiB;  // sizes that recur, so that views are reused
-    default:
-      return 1 + below(80 * kMiB);
+void Model::wind_up() {
+  for (Gpu& gpu : gpus_) {
+    if (gpu.capture != nullptr) end_capture(gpu);
+    while (!gpu.live.empty()) free_block(gpu, 0);
+    while (!gpu.pools.empty()) release_pool(gpu, gpu.pools.begin());
   }
+  for (Gpu& gpu : gpus_) {
+    succeeds("the last trim", device(gpu).trim());
+    check_statistics(gpu);
+    if (gpu.fake.bytes_in_use() != 0) violation("trimming an empty heap left memory behind");
+  }
+  for (const char* tag : kTags) succeeds("the last wake", rig_->wake(tag), {DARN_INVALID_ARGUMENT});
+  for (const Range block : pinned_) succeeds("a pinned free", rig_->free_pinned(block.begin));
+  succeeds("a pinned trim", rig_->pinned().trim());
+  if (rig_->pinned().stats().reserved_bytes.all.current != 0) violation("trimming left pinned memory behind");
+  succeeds("verifying", rig_->verify());
 }
 
-void Model::allocate() {
-  const std::size_t index = below(4) == 0 ? below(lanes_.size()) : favourite_;
-  Lane& lane = lanes_[index];
-  if (!lane.allocates) return;
-  for (const StreamHandle user : std::exchange(lane.owes_waits, {})) rig_.gpu.wait_for(lane.stream, user);
-
-  const std::size_t size = random_size();
-  const Result<Address> address = rig_->allocate(0, size, lane.stream);
-  if (!address.ok()) {
-    if (address.code() != DARN_OUT_OF_MEMORY) violation(address.message());
-    check_refusal(size);
-    for (std::size_t drops = live_.size() / 3; drops > 0; --drops) free_block(below(live_.size()));
-    return;
-  }
-  if (*address % kAlignment != 0) violation("a block is misaligned");
-
-  const Range block = Range::sized(*address, round_up(size, kAlignment));
-  rig_.gpu.expect_usable(lane.stream, block);
-  rig_.gpu.launch(lane.stream, block);
-  live_.push_back({.addresses = block, .lane = index, .bytes = rig_.gpu.physical(block)});
-  for (const Range bytes : live_.back().bytes) {
-    const auto after = occupied_.lower_bound(bytes.end);
-    if (after != occupied_.begin() && std::prev(after)->second > bytes.begin) {
-      violation("two live blocks share physical bytes");
-    }
-    occupied_[bytes.begin] = bytes.end;
-  }
-  live_bytes_ += block.size();
-  peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
+bool Model::succeeds(const char* what, const Status& status, std::initializer_list<darn_status> excused) {
+  successes_[what] += status.ok() ? 1 : 0;
+  const bool injected = may_fail_ && status.message().find("by injection") != std::string::npos;
+  if (!status.ok() && !injected && std::ranges::count(excused, status.code()) == 0)
+    violation(concat(what, " failed: ", status.message()));
+  return status.ok();
 }
 
-// After a refusal, only pages that hold part of a live block may be missing. No page here exceeds 6 MiB.
-void Model::check_refusal(std::size_t size) {
-  if (options_.settings.strategy != DARN_STRATEGY_STITCH || !options_.gpu.virtual_memory) return;
-  const std::size_t room = std::min(options_.gpu.capacity, options_.settings.limit.of(options_.gpu.capacity));
-  if (live_bytes_ + occupied_.size() * 12 * kMiB + round_up(size, kGranule) <= room) {
-    violation(concat("a request for ", format_bytes(size), " was refused with ", format_bytes(live_bytes_),
-                     " live"));
-  }
-}
-
-void Model::free_block(std::size_t index) {
-  const Live block = live_[index];
-  live_.erase(live_.begin() + static_cast<std::ptrdiff_t>(index));
-  if (rig_.gpu.physical(block.addresses) != block.bytes) violation("the pages under a live block changed");
-  for (const Range bytes : block.bytes) occupied_.erase(bytes.begin);
-  live_bytes_ -= block.addresses.size();
-  rig_.free(block.addresses);
-  std::ranges::copy(block.unrecorded_users, std::back_inserter(lanes_[block.lane].owes_waits));
-}
-
-// Either the use is recorded, or the owner waits for it as late as it may: just before its next allocation.
-void Model::use_elsewhere() {
-  Live& block = live_[below(live_.size())];
-  const Lane& owner = lanes_[block.lane];
-  const Lane& user = lanes_[below(lanes_.size())];
-  rig_.gpu.wait_for(user.stream, owner.stream);
-  if (owner.records_all_uses || !user.vouched || below(2) == 0) {
-    rig_.use_on(user.stream, block.addresses);
-  } else {
-    rig_.gpu.launch(user.stream, block.addresses);
-    block.unrecorded_users.push_back(user.stream);
-  }
-}
-
-// The new stream gets the old one's handle, and is in no way ordered behind its work.
-void Model::replace_stream() {
-  const std::size_t index = below(lanes_.size());
-  Lane& lane = lanes_[index];
-  if (lane.vouched) return;
-  for (std::size_t i = live_.size(); i-- > 0;) {
-    if (live_[i].lane == index) free_block(i);
-  }
-  lane.owes_waits.clear();
-  rig_.gpu.destroy_stream(lane.stream);
-  lane.stream = rig_.gpu.create_stream();
-}
-
-void Model::check_statistics() {
-  const darn_stats stats = rig_.stats();
+// A page that the driver refused to take back is no longer reserved, but is in use until a later try.
+void Model::check_statistics(Gpu& gpu) {
+  const darn_stats stats = device(gpu).stats();
   const auto expect = [&](const char* name, std::int64_t reported, std::size_t right) {
     if (reported != static_cast<std::int64_t>(right))
       violation(concat(name, " is ", reported, ", not ", right));
   };
-  expect("the count of live blocks", stats.live_blocks.all.current, live_.size());
-  expect("live bytes", stats.live_bytes.all.current, live_bytes_);
-  expect("peak live bytes", stats.live_bytes.all.peak, peak_live_bytes_);
-  expect("reserved bytes", stats.reserved_bytes.all.current, rig_.gpu.bytes_in_use());
-  if (rig_.gpu.bytes_in_use() > options_.settings.limit.of(options_.gpu.capacity))
-    violation("the limit is exceeded");
+  std::size_t live_bytes = 0;
+  for (const Live& block : gpu.live) live_bytes += must(rig_->find_block(block.addresses.begin)).size;
+  expect("the count of live blocks", stats.live_blocks.all.current, gpu.live.size());
+  expect("its peak", stats.live_blocks.all.peak, gpu.peak_blocks);
+  expect("live bytes", stats.live_bytes.all.current, live_bytes);
+  if (!has_failed_) expect("reserved bytes", stats.reserved_bytes.all.current, gpu.fake.bytes_in_use());
+  if (choices_.one_in(4)) {
+    device(gpu).reset_peaks();
+    device(gpu).reset_totals();
+    gpu.peak_blocks = gpu.live.size();
+  }
+}
+
+void Model::check_snapshot(Gpu& gpu) {
+  std::int64_t bytes = 0;
+  std::size_t live = 0;
+  for (const SegmentLayout& layout : device(gpu).snapshot({}, true).segments) {
+    bytes += static_cast<std::int64_t>(layout.segment.size);
+    for (const darn_block_info& block : layout.blocks) live += block.pending == 0 ? 1 : 0;
+  }
+  const darn_stats stats = device(gpu).stats();
+  if (live != gpu.live.size() || bytes != stats.reserved_bytes.all.current + stats.sleeping_bytes)
+    violation("a snapshot does not add up");
+}
+
+void Model::change_settings(Gpu& gpu) {
+  switch (choices_.below(4)) {
+    case 0:
+      gpu.limit = choices_.one_in(2) ? kMaxRequest : (2 + choices_.below(6)) * options_.gpu.capacity / 8;
+      return device(gpu).set_limit({.bytes = gpu.limit});
+    case 1:
+      gpu.headroom = choices_.below(3) * 16 * kMiB;
+      return device(gpu).set_headroom({.bytes = gpu.headroom});
+    case 2:
+      return rig_->set_history({.max_events = choices_.below(3) * 8});
+    default:
+      succeeds("peer access", rig_->enable_peer_group(std::array{0, 1}));
+  }
+}
+
+// The first GPU pins. A new stream, which has waited for nothing, stands in for the host.
+void Model::use_pinned(Gpu& gpu) {
+  if (gpu.ordinal != 0) return void(succeeds("a pinned trim", rig_->pinned().trim()));
+  if (!pinned_.empty() && choices_.one_in(2)) {
+    const auto block = choices_.among(pinned_);
+    const StreamHandle stream = choices_.among(gpu.lanes)->stream;
+    if (succeeds("a pinned use", rig_->record_pinned(block->end - 1, 0, stream).take_status()))
+      gpu.fake.launch(stream, *block);
+    succeeds("a pinned free", rig_->free_pinned(block->begin));
+    pinned_.erase(block);
+    return;
+  }
+  const std::size_t size = 1 + choices_.below(kMiB);
+  Result<Address> address = rig_->allocate_pinned(0, size);
+  if (!succeeds("pinning", address.take_status())) return;
+  const Range block = Range::sized(*address, size);
+  const StreamHandle host = gpu.fake.create_stream();
+  gpu.fake.expect_usable(host, block);
+  gpu.fake.destroy_stream(host);
+  if (std::ranges::any_of(pinned_, [&](Range other) { return other.overlaps(block); }))
+    violation("two pinned blocks overlap");
+  pinned_.push_back(block);
 }
 
 }  // namespace darn::testing

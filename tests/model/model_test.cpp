@@ -1,69 +1,57 @@
 #include "model/model.hpp"
 
 #include <cstdlib>
+#include <random>
 
 namespace darn::testing {
 namespace {
 
 using ::testing::Contains;
 
-constexpr int kSteps = 4000;
-
 // DARN_MODEL_SEEDS asks for a longer run.
-std::uint64_t seeds() {
+unsigned seeds() {
   const char* text = std::getenv("DARN_MODEL_SEEDS");
-  return text == nullptr ? 8 : std::strtoull(text, nullptr, 10);
+  return text == nullptr ? 12 : static_cast<unsigned>(std::strtoul(text, nullptr, 10));
 }
 
-darn_stats expect_no_violation(const Model::Options& options) {
-  darn_stats stats{};
-  for (std::uint64_t seed = 1; seed <= seeds(); ++seed) {
-    Model model(seed, options);
-    EXPECT_THAT(model.run(kSteps), IsEmpty()) << "seed " << seed;
-    stats.stitches += model.stats().stitches;
-    stats.hand_overs += model.stats().hand_overs;
-    stats.recoveries += model.stats().recoveries;
-  }
-  return stats;
+std::vector<std::uint8_t> random_bytes(unsigned seed, std::size_t count) {
+  std::mt19937 random(seed);
+  std::vector<std::uint8_t> bytes(count);
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random());
+  return bytes;
 }
 
 void expect_caught(const Model::Options& options) {
-  for (std::uint64_t seed = 1; seed <= 4; ++seed) {
-    EXPECT_THAT(Model(seed, options).run(10 * kSteps), Contains(HasSubstr("under unfinished work")))
+  for (unsigned seed = 1; seed <= 2; ++seed) {
+    const auto bytes = random_bytes(seed, 400'000);
+    EXPECT_THAT(Model(Choices(bytes), options).run(), Contains(HasSubstr("under unfinished work")))
         << "seed " << seed;
   }
 }
 
-TEST(Model, HeapIsSafeThroughStitchesHandOversAndRecoveries) {
-  const darn_stats stats = expect_no_violation({});
-  EXPECT_GT(stats.stitches, 100);
-  EXPECT_GT(stats.hand_overs, 100);
-  EXPECT_GT(stats.recoveries, 10);
+TEST(Model, EveryOperationIsSafeByDefault) {
+  std::map<std::string, std::int64_t> seen;
+  for (unsigned seed = 1; seed <= seeds(); ++seed) {
+    const auto bytes = random_bytes(seed, 20'000);
+    Model model(Choices(bytes), {});
+    ASSERT_THAT(model.run(), IsEmpty()) << "seed " << seed;
+    for (const auto& [what, count] : model.successes()) seen[what] += count;
+    seen["a stitch"] += model.stats().stitches;
+    seen["a hand-over"] += model.stats().hand_overs;
+  }
+  for (const char* what : {"a stitch", "a hand-over", "a check of a refusal", "a request for an address",
+                           "a use on a fork", "a replay", "a restore", "waking", "a pinned use"}) {
+    EXPECT_GT(seen[what], 5) << what;
+  }
 }
 
-TEST(Model, HeapIsSafeUnderALimit) {
-  Model::Options options;
-  options.settings.limit = {.bytes = 400 * kMiB};
-  expect_no_violation(options);
-}
-
-TEST(Model, HeapIsSafeWhileViewsAreEvicted) {
-  Model::Options options;
-  options.settings.view_limits = {.views = 4, .mappings = 64};
-  expect_no_violation(options);
-}
-
-TEST(Model, HeapIsSafeWithoutFences) {
-  Model::Options options;
-  options.gpu.fence = false;
-  options.settings.view_limits.views = 8;
-  expect_no_violation(options);
-}
-
-TEST(Model, SegmentsAreSafe) {
-  Model::Options options;
-  options.gpu.virtual_memory = false;
-  EXPECT_GT(expect_no_violation(options).hand_overs, 100);
+TEST(Model, AndWithOtherSettingsAndDrivers) {
+  for (unsigned seed = 1; seed <= 4 * seeds(); ++seed) {
+    const auto bytes = random_bytes(seed, 8000);
+    Choices choices(bytes);
+    const Model::Options options = Model::Options::choose(choices);
+    ASSERT_THAT(Model(choices, options).run(), IsEmpty()) << "seed " << seed;
+  }
 }
 
 TEST(Model, CatchesHandOverBehindTheOwnersEventAlone) { expect_caught({.vouch_falsely = true}); }

@@ -21,6 +21,7 @@ class FakeDevice final : public Device {
 
   std::string name() override { return "fake"; }
   std::string pci_address() override { return {}; }
+  Quirks quirks() const override { return gpu_.options_.quirks; }
 
   Result<PageFlags> page_support() override {
     FAKE_CALL;
@@ -56,7 +57,7 @@ class FakeDevice final : public Device {
     const auto found = gpu_.pages_.find(page);
     if (found == gpu_.pages_.end()) return misuse("released an unknown page");
     if (found->second.mappings > 0) return misuse("released a page that is still mapped");
-    gpu_.in_use_ -= found->second.bytes.size();
+    if (!found->second.imported) gpu_.in_use_ -= found->second.bytes.size();
     gpu_.pages_.erase(found);
     return {};
   }
@@ -172,9 +173,34 @@ class FakeDevice final : public Device {
     return {};
   }
 
-  // The host backend really shares memory, so the tests of sharing use that.
-  Result<SharedPage> export_page(PageHandle /*page*/, std::size_t /*size*/) override { return no_sharing(); }
-  Result<PageHandle> import_page(SharedPage /*page*/) override { return no_sharing(); }
+  Status fill(Range range, std::uint32_t /*word*/, StreamHandle stream) override {
+    {
+      FAKE_CALL;
+    }
+    gpu_.expect_usable(stream, range);
+    gpu_.launch(stream, range);
+    return {};
+  }
+
+  Result<Address> find_other_word(Range range, std::uint32_t /*word*/, StreamHandle stream) override {
+    FAKE_CALL;
+    gpu_.resolve(range);
+    gpu_.complete(gpu_.stream_state(stream).known);
+    return Address{0};
+  }
+
+  // A page's offset is its first physical byte.
+  Result<SharedPage> export_page(PageHandle page, std::size_t size) override {
+    FAKE_CALL;
+    return SharedPage{Descriptor(dup(STDERR_FILENO)), gpu_.pages_.at(page).bytes.begin, size};
+  }
+
+  Result<PageHandle> import_page(SharedPage page) override {
+    FAKE_CALL;
+    const FakeGpu::Page imported{.bytes = Range::sized(page.offset, page.size), .imported = true};
+    return gpu_.pages_.emplace(PageHandle{2 * gpu_.next_id_++ + 1}, imported).first->first;
+  }
+
   Result<SegmentHandle> export_segment(Address /*segment*/) override { return no_sharing(); }
   Result<Address> import_segment(const SegmentHandle& /*handle*/) override { return no_sharing(); }
   Status close_segment(Address /*segment*/) override { return no_sharing(); }
@@ -200,7 +226,9 @@ class FakeDevice final : public Device {
 
   Result<CaptureFrontier> capture_frontier(StreamHandle stream) override {
     FAKE_CALL;
-    return CaptureFrontier{gpu_.stream_state(stream).capture, gpu_.stream_state(stream).frontier};
+    const FakeGpu::StreamState& state = gpu_.stream_state(stream);
+    return CaptureFrontier{state.capture, state.frontier,
+                           gpu_.options_.edges_are_programmatic ? std::vector<GraphNode>() : state.frontier};
   }
 
   Result<std::vector<GraphNode>> dependencies(GraphNode node) override {
@@ -223,12 +251,19 @@ class FakeDevice final : public Device {
     const FakeGpu::StreamState& state = gpu_.stream_state(stream);
     if (state.capture != 0) return misuse("recorded an event on a capturing stream");
     gpu_.events_.at(event) = state.known;
+    gpu_.recorders_[event] = {stream, state.id};
     return {};
   }
 
   Result<bool> finished(Event event) override {
     if (gpu_.on_query) gpu_.on_query();
     FAKE_CALL;
+    if (const auto recorder = gpu_.recorders_.find(event);
+        quirks().queries_touch_streams && recorder != gpu_.recorders_.end()) {
+      const FakeGpu::StreamState& state = gpu_.stream_state(recorder->second.first);
+      if (state.id != recorder->second.second || state.capture != 0)
+        return misuse("queried an event of a dead or capturing stream");
+    }
     return gpu_.is_done(gpu_.events_.at(event));
   }
 
@@ -238,6 +273,7 @@ class FakeDevice final : public Device {
     FAKE_CALL;
     if (!has_fence()) return misuse("recorded a fence, which this driver lacks");
     if (gpu_.invalidate_captures("a fence")) return {DARN_DRIVER_ERROR, "not permitted while capturing"};
+    gpu_.recorders_.erase(event);
     gpu_.events_.at(event) = gpu_.options_.fences_lie ? FakeGpu::Clock{} : gpu_.issued_;
     return {};
   }
@@ -251,7 +287,7 @@ class FakeDevice final : public Device {
   }
 
  private:
-  static Status no_sharing() { return {DARN_UNAVAILABLE, "the fake device shares nothing"}; }
+  static Status no_sharing() { return {DARN_UNAVAILABLE, "the fake device shares no segment"}; }
 
   Status misuse(const char* what) {
     gpu_.complain(what);

@@ -183,6 +183,26 @@ std::size_t FakeGpu::bytes_in_use() {
   return in_use_;
 }
 
+std::size_t FakeGpu::bytes_pinned_by(const std::vector<Range>& bytes) {
+  const std::lock_guard lock(mutex_);
+  std::set<Range> touched;
+  for (const auto& [address, mapping] : mappings_) {
+    const auto touches = [whole = mapping.bytes](Range part) { return whole.overlaps(part); };
+    if (std::ranges::any_of(bytes, touches)) touched.insert(mapping.bytes);
+  }
+  std::size_t total = 0;
+  for (const Range whole : touched) total += whole.size();
+  return total;
+}
+
+std::function<bool()> FakeGpu::watch(StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  return [this, clock = stream_state(stream).known] {
+    const std::lock_guard later(mutex_);
+    return is_done(clock);
+  };
+}
+
 std::size_t FakeGpu::resources() {
   const std::lock_guard lock(mutex_);
   return pages_.size() + mappings_.size() + reservations_.size() + events_.size();

@@ -27,8 +27,10 @@ class FakeGpu {
     std::size_t capacity = 4 * kGiB;
     bool virtual_memory = true;
     bool fence = true;
-    bool refuses_rdma_access = false;  // although it advertises the flag
-    bool fences_lie = false;           // they finish at once: sabotage, to test the tests
+    bool refuses_rdma_access = false;     // although it advertises the flag
+    bool fences_lie = false;              // they finish at once: sabotage, to test the tests
+    bool edges_are_programmatic = false;  // a capture waits only for the start of other nodes
+    Quirks quirks;
   };
 
   FakeGpu(int ordinal, Options options);
@@ -58,7 +60,10 @@ class FakeGpu {
   bool peer_can_access(Range range);
   std::vector<std::string> take_complaints();
   std::size_t bytes_in_use();
-  std::size_t resources();  // pages, mappings, address ranges, segments and events
+  std::size_t bytes_pinned_by(
+      const std::vector<Range>& bytes);              // the size of the pages and segments they touch
+  std::function<bool()> watch(StreamHandle stream);  // says whether its work so far has finished
+  std::size_t resources();                           // pages, mappings, address ranges, segments and events
   std::size_t calls();
   std::size_t calls(const std::string& name);
 
@@ -100,6 +105,7 @@ class FakeGpu {
   struct Page {
     Range bytes;
     bool rdma = false;
+    bool imported = false;
     int mappings = 0;
   };
   struct Mapping {
@@ -136,6 +142,7 @@ class FakeGpu {
   Clock done_;
   std::vector<Work> unfinished_;
   std::map<Event, Clock> events_;
+  std::map<Event, std::pair<StreamHandle, std::uint64_t>> recorders_;
   std::map<GraphNode, std::vector<GraphNode>> nodes_;
   bool has_peer_ = false;
 

@@ -10,16 +10,28 @@ inline constexpr darn_pool_id kOtherPool{0, 2};
 // Routes this thread's requests to a pool for a scope.
 class InPool {
  public:
-  InPool(Rig& rig, darn_pool_id pool, const darn_route& rule = {}) : rig_(rig), pool_(pool) {
-    must(rig_.device().begin_route(std::make_shared<Route>(pool, rule)));
+  InPool(Rig& rig, darn_pool_id pool, const darn_route& rule = {}, int ordinal = 0)
+      : device_(rig.device(ordinal)), pool_(pool) {
+    must(device_.begin_route(std::make_shared<Route>(pool, rule)));
   }
-  ~InPool() { EXPECT_TRUE(rig_.device().end_route(pool_).ok()); }
+  ~InPool() { EXPECT_TRUE(device_.end_route(pool_).ok()); }
   InPool(const InPool&) = delete;
   InPool& operator=(const InPool&) = delete;
 
  private:
-  Rig& rig_;
+  DeviceAllocator& device_;
   darn_pool_id pool_;
+};
+
+class InTag {
+ public:
+  InTag(Allocator& allocator, const char* tag) : allocator_(allocator) { must(allocator_.begin_tag(tag)); }
+  ~InTag() { EXPECT_TRUE(allocator_.end_tag().ok()); }
+  InTag(const InTag&) = delete;
+  InTag& operator=(const InTag&) = delete;
+
+ private:
+  Allocator& allocator_;
 };
 
 inline darn_route capture_route(StreamHandle stream) {

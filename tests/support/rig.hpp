@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "allocator/allocator.hpp"
+#include "base/text.hpp"
 #include "support/fake_gpu.hpp"
 
 namespace darn::testing {

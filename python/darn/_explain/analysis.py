@@ -31,6 +31,7 @@ class Analysis:
     peak_time: int
     at_peak: list[Block]
     heap: list[Occupied]  # at the peak
+    stitched: int  # the live bytes that this leaves out
     waste: list[Row]
     sites: list[Row]
     growth_span: str
@@ -45,13 +46,13 @@ def analyse(recording: Recording) -> Analysis:
     peak_time = live.index(max(live))
     at_peak = recording.live_after(peak_time)
     reserved = _reserved(recording)
-    heap = _occupy(_segments_after(recording, peak_time), at_peak)
+    heap, stitched = _occupy(_segments_after(recording, peak_time), at_peak)
     held, counts = by_site(at_peak)
     sites = [Row(size, f"{site} ({counts[site]:,})") for site, size in held.most_common(MOST_ROWS)]
-    waste = _waste(heap, max(reserved) - reserved[peak_time]) if reserved else []
+    waste = _waste(heap, stitched, max(reserved) - reserved[peak_time]) if reserved else []
     darn = _replay.replay(recording.to_trace(), "host", None, 1)
     return Analysis(
-        recording, live, reserved, peak_time, at_peak, heap, waste, sites, *_growth(recording), darn
+        recording, live, reserved, peak_time, at_peak, heap, stitched, waste, sites, *_growth(recording), darn
     )
 
 
@@ -66,46 +67,64 @@ def _reserved(recording: Recording) -> list[int]:
 
 
 def _segments_after(recording: Recording, time: int) -> list[Segment]:
-    """Undoes the later resizes. Those of expandable memory may cover any part of a segment."""
+    """Undoes the later resizes."""
     segments = sorted(recording.segments)
     for when, changed, grew in reversed(recording.resizes):
         if when < time or not recording.events:
             break
-        begin, end = changed.address, changed.address + changed.size
-        first = max(bisect.bisect_left(segments, begin, key=lambda segment: segment.address) - 1, 0)
-        last = bisect.bisect_left(segments, end, key=lambda segment: segment.address)
-        kept = [] if grew else [changed]
-        for segment in segments[first:last]:
-            stop = segment.address + segment.size
-            kept.append(segment._replace(size=min(stop, begin) - segment.address))
-            kept.append(segment._replace(address=end, size=stop - end))
-        segments[first:last] = sorted(segment for segment in kept if segment.size > 0)
+        resize(segments, changed, not grew)
     return segments
 
 
-def _occupy(segments: list[Segment], blocks: list[Block]) -> list[Occupied]:
+def resize(segments: list[Segment], changed: Segment, adds: bool, joins: bool = False) -> None:
+    """Adds to sorted segments, or cuts from them. Expandable memory may change by any part of a segment."""
+    begin, end = changed.address, changed.address + changed.size
+    first = max(bisect.bisect_left(segments, begin, key=lambda segment: segment.address) - 1, 0)
+    last = bisect.bisect_left(segments, end, key=lambda segment: segment.address)
+    kept = []
+    for segment in segments[first:last]:
+        stop = segment.address + segment.size
+        if adds and joins and stop == begin:
+            changed = changed._replace(address=segment.address, size=end - segment.address)
+            continue
+        kept.append(segment._replace(size=min(stop, begin) - segment.address))
+        kept.append(segment._replace(address=end, size=stop - end))
+    segments[first:last] = sorted(segment for segment in kept + [changed] * adds if segment.size > 0)
+
+
+def _occupy(segments: list[Segment], blocks: list[Block]) -> tuple[list[Occupied], int]:
+    """Also returns the bytes that lie in no segment. darn has stitched those from the segments' holes."""
     heap = [Occupied(segment, []) for segment in segments]
     starts = [segment.address for segment in segments]
+    stitched = 0
     for block in blocks if heap else ():
-        heap[max(bisect.bisect_right(starts, block.address) - 1, 0)].blocks.append(block)
-    return heap
+        home = heap[bisect.bisect_right(starts, block.address) - 1]
+        if 0 <= block.address - home.segment.address < home.segment.size:
+            home.blocks.append(block)
+        else:
+            stitched += block.size
+    return heap, stitched
 
 
-def _waste(heap: list[Occupied], beyond_peak: int) -> list[Row]:
+def _waste(heap: list[Occupied], stitched: int, beyond_peak: int) -> list[Row]:
     busy: collections.Counter[int] = collections.Counter()
     for segment, blocks in heap:
         busy[segment.stream] += sum(block.size for block in blocks)
     main_stream = max(busy, key=busy.__getitem__, default=0)
 
-    causes = collections.Counter({"reserved at another time than the live peak": beyond_peak})
+    causes: collections.Counter[str] = collections.Counter()
     for segment, blocks in heap:
         if segment.private:
-            cause = "idle in the pools of graphs or MemPools"
+            cause = "idle in the pools of graphs, tags or MemPools"
         elif segment.stream != main_stream:
             cause = "idle on other streams"
         else:
             cause = "in holes between live blocks" if blocks else "in idle segments that no request fitted"
         causes[cause] += segment.size - sum(block.size for block in blocks)
+    for cause, size in causes.most_common():
+        causes[cause] -= min(size, stitched)
+        stitched -= min(size, stitched)
+    causes["reserved at another time than the live peak"] = beyond_peak
     return [Row(size, cause) for cause, size in causes.most_common() if size > 0]
 
 

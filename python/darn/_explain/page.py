@@ -85,7 +85,10 @@ def _heap(analysis: Analysis) -> str:
     order = (
         "by address, with idle memory in grey" if analysis.heap else "by size, since a trace has no addresses"
     )
-    return f"""<h2>The heap at the peak</h2><p>Live blocks {order}. Point at one for its call site.</p>
+    lent = (
+        f" Stitched blocks fill {format_bytes(analysis.stitched)} of the grey." if analysis.stitched else ""
+    )
+    return f"""<h2>The heap at the peak</h2><p>Live blocks {order}.{lent} Point at one for its call site.</p>
 <svg id="heap" role="img" aria-label="The heap at the peak" viewBox="0 0 {WIDTH} {ROWS * 16}">
 {"".join(shapes)}</svg>"""
 

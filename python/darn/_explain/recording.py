@@ -40,12 +40,13 @@ class Recording:
     events: list[int] = dataclasses.field(default_factory=list)  # N allocates block N, and ~N frees it
     step_ends: list[int] = dataclasses.field(default_factory=list)  # as numbers of events
 
-    # Only a snapshot has these.
+    # A trace has none of these.
     device: int | None = None
     other_devices: list[int] = dataclasses.field(default_factory=list)
     segments: list[Segment] = dataclasses.field(default_factory=list)  # at the end
     resizes: list[Resize] = dataclasses.field(default_factory=list)
     refused: list[int] = dataclasses.field(default_factory=list)  # sizes of requests that ran out of memory
+    under_darn: bool = False  # recorded by `darn run`
 
     def add(self, block: Block) -> int:
         self.blocks.append(block)

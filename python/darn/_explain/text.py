@@ -17,7 +17,9 @@ def describe(analysis: Analysis) -> list[str]:
         return [f"A trace of {len(recording.events):,} events."]
     history = f"with a history of {len(recording.events):,} events" if recording.events else "with no history"
     sentences = [f"A snapshot of device {recording.device}, {history}."]
-    if not recording.events:
+    if recording.under_darn:
+        sentences = [f"A job under darn, of {len(recording.events):,} events."]
+    elif not recording.events:
         sentences.append("The figures are those of the moment when it was taken.")
     elif analysis.live[0]:
         sentences.append(f"{format_bytes(analysis.live[0])} is older than the history.")
@@ -37,9 +39,9 @@ def sections(analysis: Analysis) -> list[Section]:
     totals = [Row(live, "peak live")]
     if analysis.reserved:
         totals.append(beside_live(max(analysis.reserved), "peak reserved"))
-    if darn.out_of_memory:
+    if darn.out_of_memory and not analysis.recording.under_darn:
         totals.append(Row(darn.peak_reserved_bytes, "darn had reserved when its replay ran out of memory"))
-    else:
+    elif not analysis.recording.under_darn:
         totals.append(beside_live(darn.peak_reserved_bytes, "darn would have reserved"))
     found = [Section("Totals", totals)]
     if analysis.waste:

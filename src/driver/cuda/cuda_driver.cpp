@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <mutex>
 
 #include "base/text.hpp"
 #include "driver/cuda/cuda_library.hpp"
+#include "driver/cuda/word_search.hpp"
 #include "driver/vendor.hpp"
 
 namespace darn::core {
 namespace {
-
-#define DARN_CUDA(function, ...) cuda_.check(cuda_.function(__VA_ARGS__), #function)
 
 CUstream native(StreamHandle stream) { return to_native<CUstream>(stream); }
 CUevent native(Event event) { return to_native<CUevent>(event); }
@@ -22,6 +22,17 @@ CUmemAccessDesc read_write(CUdevice device) {
   access.location.id = device;
   access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   return access;
+}
+
+// A programmatic edge lets the next kernel start while the earlier one still runs.
+std::vector<GraphNode> finished_nodes(const CUgraphNode* nodes, const CUgraphEdgeData* edges,
+                                      std::size_t count) {
+  std::vector<GraphNode> finished;
+  for (std::size_t i = 0; i < count; ++i) {
+    const bool is_full = edges == nullptr || (edges[i].from_port == 0 && edges[i].type == 0);
+    if (is_full) finished.push_back(GraphNode{to_address(nodes[i])});
+  }
+  return finished;
 }
 
 using PrimaryContext = std::shared_ptr<CUctx_st>;
@@ -62,6 +73,11 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(const CudaLibrary& cuda, CUdevice device, PrimaryContext context)
       : cuda_(cuda), device_(device), retained_(std::move(context)), access_{read_write(device)} {}
+
+  ~CudaDevice() override {
+    const Scope scope(cuda_, context_);
+    search_.unload();
+  }
 
   Result<MemoryInfo> memory_info() override {
     const Scope scope(cuda_, context_);
@@ -125,7 +141,7 @@ class CudaDevice final : public Device {
 
   Status grant_access(Range range) override {
     const Scope scope(cuda_, context_);
-    const std::lock_guard lock(access_mutex_);
+    const std::lock_guard lock(mutex_);
     return DARN_CUDA(cuMemSetAccess, range.begin, range.size(), access_.data(), access_.size());
   }
 
@@ -170,7 +186,7 @@ class CudaDevice final : public Device {
     const CUresult result = cuda_.cuCtxEnablePeerAccess(context_, 0);
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
       DARN_TRY(cuda_.check(result, "cuCtxEnablePeerAccess"));
-    const std::lock_guard lock(access_mutex_);
+    const std::lock_guard lock(mutex_);
     if (std::ranges::none_of(access_, [&](const auto& known) { return known.location.id == peer.device_; })) {
       access_.push_back(read_write(peer.device_));
     }
@@ -184,15 +200,25 @@ class CudaDevice final : public Device {
     const std::optional<CUdevice> source = device_holding(from);
     if (!target || !source || target == source)
       return DARN_CUDA(cuMemcpyAsync, to, from, size, native(stream));
-    DARN_LET(target_context, retain_context(cuda_, *target));
-    DARN_LET(source_context, retain_context(cuda_, *source));
-    return DARN_CUDA(cuMemcpyPeerAsync, to, target_context.get(), from, source_context.get(), size,
-                     native(stream));
+    DARN_LET(target_context, context_of(*target));
+    DARN_LET(source_context, context_of(*source));
+    return DARN_CUDA(cuMemcpyPeerAsync, to, target_context, from, source_context, size, native(stream));
   }
 
   Status wait(StreamHandle stream) override {
     const Scope scope(cuda_, context_);
     return DARN_CUDA(cuStreamSynchronize, native(stream));
+  }
+
+  Status fill(Range range, std::uint32_t word, StreamHandle stream) override {
+    if (range.empty()) return {};
+    const Scope scope(cuda_, context_);
+    return DARN_CUDA(cuMemsetD32Async, range.begin, word, range.size() / sizeof word, native(stream));
+  }
+
+  Result<Address> find_other_word(Range range, std::uint32_t word, StreamHandle stream) override {
+    const Scope scope(cuda_, context_);
+    return search_.run(range, word, native(stream));
   }
 
   Result<SharedPage> export_page(PageHandle page, std::size_t size) override {
@@ -285,7 +311,7 @@ class CudaDevice final : public Device {
         cuda_.get_capture_edges(native(stream), &status, &capture, nullptr, &nodes, &edges, &count),
         "cuStreamGetCaptureInfo"));
     if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CaptureFrontier{};
-    return CaptureFrontier{capture + 1, to_nodes(nodes, count)};
+    return CaptureFrontier{capture + 1, to_nodes(nodes, count), finished_nodes(nodes, edges, count)};
   }
 
   Result<std::vector<GraphNode>> dependencies(GraphNode of) override {
@@ -298,7 +324,7 @@ class CudaDevice final : public Device {
     if (count > 0)
       DARN_TRY(cuda_.check(cuda_.get_node_edges(node, nodes.data(), edges.data(), &count),
                            "cuGraphNodeGetDependencies"));
-    return to_nodes(nodes.data(), count);
+    return finished_nodes(nodes.data(), edges.data(), count);
   }
 
   Result<Event> create_event() override {
@@ -344,6 +370,13 @@ class CudaDevice final : public Device {
     return cuda_.cuDeviceGetAttribute(&value, attribute, device_) == CUDA_SUCCESS && value != 0;
   }
 
+  // Kept, since releasing the last reference would reset the context under the copy.
+  Result<CUcontext> context_of(CUdevice device) {
+    DARN_LET(context, retain_context(cuda_, device));
+    const std::lock_guard lock(mutex_);
+    return copy_contexts_.try_emplace(device, context).first->second.get();
+  }
+
   std::optional<CUdevice> device_holding(Address address) const {
     unsigned type = 0;
     int ordinal = 0;
@@ -368,8 +401,10 @@ class CudaDevice final : public Device {
   CUdevice device_;
   PrimaryContext retained_;
   CUcontext context_ = retained_.get();
-  std::mutex access_mutex_;
+  std::mutex mutex_;
   std::vector<CUmemAccessDesc> access_;
+  std::map<CUdevice, PrimaryContext> copy_contexts_;
+  WordSearch search_{cuda_};
 };
 
 class CudaDriver final : public Driver {

@@ -14,6 +14,8 @@ darn_status classify(CUresult result) {
     case CUDA_ERROR_NOT_SUPPORTED:
     case CUDA_ERROR_NO_DEVICE:
     case CUDA_ERROR_STUB_LIBRARY:
+    case CUDA_ERROR_TOO_MANY_PEERS:
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
       return DARN_UNAVAILABLE;
     default:
       return DARN_DRIVER_ERROR;

@@ -26,6 +26,12 @@ namespace darn::core {
   X(cuPointerGetAttributes)            \
   X(cuMemcpyAsync)                     \
   X(cuMemcpyPeerAsync)                 \
+  X(cuMemsetD32Async)                  \
+  X(cuModuleLoadData)                  \
+  X(cuModuleGetFunction)               \
+  X(cuModuleGetGlobal)                 \
+  X(cuModuleUnload)                    \
+  X(cuLaunchKernel)                    \
   X(cuStreamSynchronize)               \
   X(cuCtxGetCurrent)                   \
   X(cuCtxPushCurrent)                  \
@@ -58,6 +64,9 @@ namespace darn::core {
   X(cuEventDestroy)                    \
   X(cuEventRecord)                     \
   X(cuEventQuery)
+
+// For classes whose library is `cuda_`.
+#define DARN_CUDA(function, ...) cuda_.check(cuda_.function(__VA_ARGS__), #function)
 
 // libcuda, opened at run time and never closed.
 struct CudaLibrary {

@@ -81,6 +81,8 @@ class HipDevice final : public Device {
         [&](char* text, int size) { return DARN_HIP(hipDeviceGetPCIBusId, text, size, ordinal_).ok(); });
   }
 
+  Quirks quirks() const override { return {.queries_touch_streams = true, .waits_break_all_captures = true}; }
+
   const char* doubt_about_pages() const override {
     return "ROCm's virtual memory calls have lost data in some releases";
   }
@@ -163,6 +165,12 @@ class HipDevice final : public Device {
   }
   Status wait(StreamHandle stream) override { return DARN_HIP(hipStreamSynchronize, native(stream)); }
 
+  Status fill(Range range, std::uint32_t word, StreamHandle stream) override {
+    if (range.empty()) return {};
+    return DARN_HIP(hipMemsetD32Async, to_pointer(range.begin), std::bit_cast<int>(word),
+                    range.size() / sizeof word, native(stream));
+  }
+
   Result<SharedPage> export_page(PageHandle page, std::size_t size) override {
     int file = -1;
     DARN_TRY(
@@ -222,7 +230,8 @@ class HipDevice final : public Device {
     const Scope scope(hip_, ordinal_);
     hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
     const hipError_t result = hip_.hipStreamIsCapturing(native(stream), &status);
-    if (hip_.check(result, "hipStreamIsCapturing").ok()) return status != hipStreamCaptureStatusNone;
+    // Some releases leave a failed capture's stream invalidated for ever.
+    if (hip_.check(result, "hipStreamIsCapturing").ok()) return status == hipStreamCaptureStatusActive;
     return result == hipErrorStreamCaptureImplicit;
   }
 
@@ -234,7 +243,7 @@ class HipDevice final : public Device {
     DARN_TRY(
         DARN_HIP(hipStreamGetCaptureInfo_v2, native(stream), &status, &capture, nullptr, &nodes, &count));
     if (status != hipStreamCaptureStatusActive) return CaptureFrontier{};
-    return CaptureFrontier{capture + 1, to_nodes(nodes, count)};
+    return CaptureFrontier{capture + 1, to_nodes(nodes, count), to_nodes(nodes, count)};
   }
 
   Result<std::vector<GraphNode>> dependencies(GraphNode of) override {
@@ -259,6 +268,8 @@ class HipDevice final : public Device {
   Result<bool> finished(Event event) override {
     const Scope scope(hip_, ordinal_);
     const hipError_t result = hip_.hipEventQuery(native(event));
+    // Since 7.0 that leaves no last error, and clearing would lose one of the program's.
+    if (HIP_VERSION_MAJOR >= 7 && result == hipErrorNotReady) return false;
     if (Status status = hip_.check(result, "hipEventQuery"); result != hipErrorNotReady)
       DARN_TRY(std::move(status));
     return result == hipSuccess;

@@ -32,6 +32,7 @@ namespace darn::core {
   X(hipHostRegister)                    \
   X(hipHostUnregister)                  \
   X(hipMemcpyAsync)                     \
+  X(hipMemsetD32Async)                  \
   X(hipMemExportToShareableHandle)      \
   X(hipMemImportFromShareableHandle)    \
   X(hipIpcGetMemHandle)                 \

@@ -101,6 +101,11 @@ class HostDevice final : public Device {
   }
   Status wait(StreamHandle /*stream*/) override { return {}; }
 
+  Status fill(Range range, std::uint32_t word, StreamHandle /*stream*/) override {
+    std::fill_n(static_cast<std::uint32_t*>(to_pointer(range.begin)), range.size() / sizeof word, word);
+    return {};
+  }
+
   Result<SharedPage> export_page(PageHandle handle, std::size_t size) override {
     const std::lock_guard lock(mutex_);
     Descriptor file(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0));

@@ -1,0 +1,51 @@
+"""What checking and recording need inside each process of a job."""
+
+import atexit
+import functools
+import os
+from pathlib import Path
+
+from . import _library
+
+JOURNAL = "DARN_JOURNAL"  # the folder in which `darn run` collects the record of each process
+
+
+def is_checking() -> bool:
+    return _library.settings().get("check") == "on"
+
+
+def prepare() -> None:
+    """Comes before a framework is installed. It makes no GPU call."""
+    _library.check_settings()
+    if is_checking() or JOURNAL in os.environ:
+        _start()
+
+
+@functools.cache
+def _start() -> None:
+    from . import _heap
+
+    _heap.write_stacks(True)
+    atexit.register(_heap.write_stacks, False)
+    _heap.verify_at_exit()
+
+
+def watch_torch() -> None:
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    from . import _torch_build
+
+    if is_checking() and torch.version.cuda:
+        watcher = _torch_build.build_watcher(_torch_build.Torch.imported())
+        _torch_build.load(watcher).darn_torch_watch_uses()
+    if JOURNAL in os.environ:
+        register_optimizer_step_post_hook(lambda *_: None if torch.compiler.is_compiling() else _end_step())
+
+
+def _end_step() -> None:
+    try:
+        with (Path(os.environ[JOURNAL]) / str(os.getpid())).open("a") as journal:
+            journal.write("step\n")
+    except (OSError, KeyError):
+        pass  # a missing mark must not stop the job

@@ -1,0 +1,148 @@
+// The out-of-memory error.
+
+#include "allocator/shortage.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "allocator/device_allocator.hpp"
+#include "base/text.hpp"
+
+namespace darn::core {
+namespace {
+
+std::size_t sum(const Shortage::Shares& shares) {
+  std::size_t bytes = 0;
+  for (const auto& [name, share] : shares) bytes += share;
+  return bytes;
+}
+
+std::size_t less(std::size_t bytes, std::size_t taken) { return bytes - std::min(bytes, taken); }
+
+std::string list_shares(const Shortage::Shares& shares, const char* state) {
+  constexpr std::size_t kMostNamed = 3;
+  std::vector<std::pair<std::size_t, std::string>> largest;
+  for (const auto& [name, share] : shares) largest.emplace_back(share, name);
+  std::ranges::sort(largest, std::greater());
+  std::string text;
+  std::size_t rest = sum(shares);
+  for (std::size_t i = 0; i < std::min(largest.size(), kMostNamed); ++i) {
+    text += concat(", ", format_bytes(largest[i].first), " ", state, " ", largest[i].second);
+    rest -= largest[i].first;
+  }
+  return rest == 0
+             ? text
+             : concat(text, ", ", format_bytes(rest), " ", state, " ", largest.size() - kMostNamed, " more");
+}
+
+// The first remedy that would have been enough, from the cheapest to the dearest.
+std::string advise(const Shortage& s, std::size_t reserved, std::size_t outside) {
+  constexpr std::size_t kUsualContext = kGiB;
+  if (s.requested > s.total) return "No device of this size can hold it: check the size, or split the work.";
+  const std::size_t unused = s.free.value_or(less(s.total, reserved));
+  const std::size_t under_limit = less(s.limit, reserved);
+  const std::size_t above_headroom = less(unused, s.headroom);
+  const std::size_t needed = less(s.requested, s.idle);
+  const std::size_t missing = less(needed, std::min(under_limit, above_headroom));
+
+  if (s.capturing && s.idle + sum(s.pending) > 0 && sum(s.pending) >= missing)
+    return "darn cannot wait for the device while a capture may be in progress: empty the cache before the "
+           "capture.";
+  if (under_limit < needed && above_headroom >= needed)
+    return "Raise the limit, which is darn's setting `limit` or PyTorch's memory fraction.";
+  if (under_limit >= needed && above_headroom < needed && unused >= needed)
+    return "Lower the setting `headroom`.";
+  if (missing > 0 && sum(s.kept) >= missing)
+    return "Destroy the graphs or pools that keep idle memory, or let graphs share one pool.";
+  if (missing > 0 && under_limit >= needed && less(outside, kUsualContext) >= missing)
+    return "Free what other processes or libraries hold on this GPU; nvidia-smi lists the processes.";
+  if (missing > 0 && s.stranded >= missing) {
+    return s.stitches ? "Allocate long-lived small blocks together and early, so that they pin fewer pages."
+                      : "Use the strategy `stitch`, which can join holes.";
+  }
+  return "Keep less live, as with a smaller batch; `darn run --report` shows what holds most.";
+}
+
+std::string awaited_by(const std::vector<StreamUse>& uses) {
+  if (uses.empty()) return "the check";
+  const StreamHandle first = uses.front().stream.handle;
+  if (first == StreamHandle::kAny) return "the whole device";
+  return concat("stream ", format_address(static_cast<Address>(first)), uses.size() > 1 ? " and others" : "");
+}
+
+}  // namespace
+
+// The first two sentences and "allowed" keep PyTorch's wording, which programs match.
+std::string Shortage::message() const {
+  const std::size_t reserved = live + sum(pending) + sum(kept) + stranded + idle;
+  const std::size_t outside = free ? less(total, *free + reserved) : 0;
+  const char* unit = stitches ? "pages" : "segments";
+  return concat(
+      "out of memory. Tried to allocate ", format_bytes(requested), ". GPU ", device,
+      " has a total capacity of ", format_bytes(total), " of which ",
+      free ? format_bytes(*free) : "an unknown amount", " is free. ",
+      limit < total ? concat(format_bytes(limit), " allowed; ") : "", "darn holds ", format_bytes(reserved),
+      ": ", format_bytes(live), " live", list_shares(pending, "pending on"), list_shares(kept, "idle in"),
+      ", ", format_bytes(stranded), " stranded in partly used ", unit, " and ", format_bytes(idle),
+      " in idle ", unit, ". ",
+      free ? concat(format_bytes(outside), " is outside darn: contexts, libraries and other processes. ")
+           : "",
+      sleeping > 0 ? concat(format_bytes(sleeping), " is asleep and takes no memory. ") : "",
+      "Cause: ", cause, ". ", advise(*this, reserved, outside));
+}
+
+Shortage DeviceAllocator::take_stock(const Pool* wanting) {
+  Shortage stock{.device = ordinal_,
+                 .total = total_bytes_,
+                 .limit = std::min(account_.limit(), total_bytes_),
+                 .headroom = account_.headroom(),
+                 .stitches = wanting == nullptr || wanting->heap() != nullptr || !wanting->is_open(),
+                 .capturing = timeline_.may_be_capturing()};
+  if (const Result<MemoryInfo> memory = device_->memory_info(); memory.ok()) stock.free = memory->free;
+  for (const auto& [key, pool] : pools_) {
+    const Usage usage = pool.usage();
+    stock.sleeping += pool.sleeping_bytes();
+    if (pool.sleeping_bytes() > 0) {
+      stock.live += static_cast<std::size_t>(pool.reserved.all.current);
+      continue;
+    }
+    stock.live += usage.live;
+    if (&pool == wanting || !is_private(pool.id) || pool.is_unused()) {
+      stock.stranded += usage.stranded;
+      stock.idle += usage.whole;
+    } else if (const std::size_t idle = usage.stranded + usage.whole; idle > 0) {
+      stock.kept[concat(pool.frozen_as() != 0 ? "graph " : "", name_of(pool.id))] = idle;
+    }
+  }
+  for (const auto& [block, notes] : notes_) {
+    const std::lock_guard lock(notes.arena->lock);
+    if (block->state == Block::State::kPending && notes.arena->pool->sleeping_bytes() == 0)
+      stock.pending[awaited_by(notes.uses)] += block->size;
+  }
+  return stock;
+}
+
+Status DeviceAllocator::out_of_memory(Call& call, const Pool* wanting, std::size_t requested,
+                                      StreamHandle stream, const std::string& cause) {
+  ++account_.stats().out_of_memory;
+  if (constexpr std::size_t kExbibyte = std::size_t{1} << 60; requested >= kExbibyte) {
+    return {DARN_OUT_OF_MEMORY, concat("out of memory. Tried to allocate more than 1EB memory. The size of ",
+                                       requested, " bytes is probably a negative or overflowed number.")};
+  }
+  Shortage shortage = take_stock(wanting);
+  shortage.requested = requested;
+  shortage.cause = cause;
+  const std::size_t free_bytes = shortage.free.value_or(0);
+  history_.record(
+      hooks(),
+      make_event(DARN_ACTION_OUT_OF_MEMORY, ordinal_, Range::sized(free_bytes, requested), stream, {}),
+      call.context);
+  for (const darn_callbacks& callbacks : hooks().callbacks) {
+    const Unlocked unlocked(call.lock);
+    if (callbacks.on_out_of_memory != nullptr)
+      callbacks.on_out_of_memory(callbacks.user, ordinal_, requested, shortage.limit, free_bytes);
+  }
+  return {DARN_OUT_OF_MEMORY, shortage.message()};
+}
+
+}  // namespace darn::core

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "base/result.hpp"
+
+namespace darn::core {
+
+// Steps that give something back to the driver, where nobody could act on a refusal. One that fails is owed,
+// and so are all after it, since they may depend on it. Its owner serializes calls.
+class Cleanup {
+ public:
+  Cleanup() = default;
+  ~Cleanup() { retry().ignore(); }
+  Cleanup(const Cleanup&) = delete;
+  Cleanup& operator=(const Cleanup&) = delete;
+
+  void run(std::function<Status()> step) {
+    owed_.push_back(std::move(step));
+    retry().ignore();
+  }
+
+  Status retry() {
+    for (; !owed_.empty(); owed_.pop_front()) DARN_TRY(owed_.front()());
+    return {};
+  }
+
+ private:
+  std::deque<std::function<Status()>> owed_;
+};
+
+}  // namespace darn::core

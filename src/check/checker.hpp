@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "observe/stack.hpp"
+#include "pools/arena.hpp"
+
+namespace darn::core {
+
+// Note [Checking]
+//
+// A checked block is followed by a red zone, and both are poisoned before the program gets them. That fill
+// runs on darn's own stream and is waited for: a program may rightly use a new block on a stream that waited
+// for the owner only before the request. It is safe because no memory returns to the pool before a fence.
+//
+// A freed block is held back. It is poisoned on its own stream, at that stream's next request, which is just
+// when a caching allocator might let it be overwritten. Any sooner would break programs that make the owner
+// wait for a side stream only after the free. The poison and the red zone are verified when the block leaves.
+//
+// A stray read leaves no trace. But where a framework tells of uses on other streams, one that is unfinished
+// when the owner has passed its next request is a proven race.
+
+// Finds overruns, writes after free and unrecorded uses among one device's blocks, and reports them on
+// standard error. The device lock guards it.
+class Checker {
+ public:
+  static constexpr std::size_t kRedZone = kAlignment;  // beyond what rounding leaves
+
+  Checker(Timeline& timeline, std::size_t held_limit) : timeline_(timeline), held_limit_(held_limit) {}
+
+  // The life of a block. Each does nothing, or returns false, for one that was never admitted.
+  Status admit(const Arena& arena, Block& block, std::size_t requested, Stack stack);
+  void note_use(const Block& block, const Stream& user, Stack stack);
+  void note_free(const Block& block, Stack stack);
+  bool hold(Block& block);
+
+  // For a request on the arena's stream. It may release the lock.
+  Status poison_freed(Lock& lock, const Arena& arena);
+
+  // Verifies and forgets the oldest held blocks that no work can be using: all, or those beyond the limit.
+  std::vector<Block*> take_finished(bool all);
+  bool holds_blocks() const { return !held_.empty(); }
+  bool is_far_over_limit() const { return weight_behind_oldest() > 2 * held_limit_; }
+
+  // Verifies every block, and fails if anything has ever been found. The device should be idle.
+  Status verify_all();
+
+ private:
+  struct Use {
+    Stream stream;
+    Ticket ticket;
+    Stack stack;
+  };
+
+  struct Checked {
+    const Arena* arena = nullptr;
+    Range requested;
+    Range red_zone;
+    std::uint64_t serial = 0;
+    Stack allocated_at;
+    Stack freed_at;
+    std::vector<Use> uses;
+    Epoch touched_in = kClean;  // of a held block: by the program or by its poison
+    bool poisoned = false;
+    bool reported = false;
+
+    Range poison() const { return Range::sized(requested.begin, round_down(requested.size(), 4)); }
+  };
+
+  std::size_t weight_behind_oldest() const;
+  void look_for_race(Lock& lock, const Stream& owner, std::vector<Checked> suspects);
+  Status verify(Checked& block);
+  void report(const Checked& block, const std::string& finding, const Stack& used_at = {});
+
+  Timeline& timeline_;
+  const std::size_t held_limit_;
+  std::unordered_map<const Block*, Checked> blocks_;
+  std::deque<Block*> held_;
+  std::unordered_map<const Arena*, std::vector<const Block*>> unpoisoned_;
+  std::size_t held_weight_ = 0;
+  std::uint64_t serial_ = 0;
+  std::size_t findings_ = 0;
+  std::string first_finding_;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "base/descriptor.hpp"
+#include "base/result.hpp"
+#include "darn/types.h"
+
+namespace darn::core {
+
+// Every event of a process, for `darn run --report` and `--trace`. Each is written at once, so that nothing
+// is lost however the process dies. Thread-safe.
+//
+// The format is private to the launcher. A line is "ACTION DEVICE ADDRESS SIZE STREAM PRIVATE STACK", with
+// the action's number, or "stack NUMBER" and a tab before each frame.
+class Journal {
+ public:
+  // Appends to the file in `folder` that is named after this process.
+  static Result<std::unique_ptr<Journal>> open(const std::string& folder);
+  explicit Journal(Descriptor file) : file_(std::move(file)) {}
+
+  darn_callbacks callbacks();
+
+  // For this thread's next allocation. No lock may be held.
+  void note_stack();
+
+ private:
+  void write_line(const std::string& line);
+
+  std::mutex mutex_;
+  Descriptor file_;
+  std::unordered_map<std::string, std::size_t> stacks_;
+};
+
+}  // namespace darn::core

@@ -1,0 +1,47 @@
+#include "observe/stack.hpp"
+
+#include <execinfo.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <sstream>
+
+namespace darn::core {
+namespace {
+
+std::atomic<darn_stack_writer> stack_writer{nullptr};
+
+}  // namespace
+
+void Stack::set_writer(darn_stack_writer writer) { stack_writer = writer; }
+
+std::string Stack::from_writer() {
+  const darn_stack_writer writer = stack_writer;
+  if (writer == nullptr) return {};
+  std::array<char, 8192> text;
+  return {text.data(), std::min(writer(text.data(), text.size()), text.size())};
+}
+
+Stack Stack::capture() {
+  Stack stack;
+  stack.written_ = from_writer();
+  if (!stack.written_.empty()) return stack;
+  std::array<void*, 24> frames{};
+  stack.native_.assign(frames.begin(), frames.begin() + backtrace(frames.data(), frames.size()));
+  return stack;
+}
+
+std::vector<std::string> Stack::lines() const {
+  std::vector<std::string> lines;
+  std::istringstream written(written_);
+  for (std::string line; std::getline(written, line);) lines.push_back(line);
+  const std::unique_ptr<char*, decltype(&std::free)> names(
+      backtrace_symbols(native_.data(), static_cast<int>(native_.size())), std::free);
+  if (names != nullptr) lines.insert(lines.end(), names.get(), names.get() + native_.size());
+  std::erase_if(lines, [](const std::string& line) { return line.find("libdarn.so") != std::string::npos; });
+  return lines;
+}
+
+}  // namespace darn::core

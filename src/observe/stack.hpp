@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "darn/types.h"
+
+namespace darn::core {
+
+// Where in the program a call came from.
+class Stack {
+ public:
+  static void set_writer(darn_stack_writer writer);  // for the whole process
+
+  // These call the writer, so no lock may be held. The second falls back on native frames.
+  static std::string from_writer();
+  static Stack capture();
+
+  // A line for each frame, innermost first.
+  std::vector<std::string> lines() const;
+
+ private:
+  std::string written_;
+  std::vector<void*> native_;  // naming them is slow, and seldom needed
+};
+
+}  // namespace darn::core
