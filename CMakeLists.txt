@@ -52,12 +52,11 @@ if(DARN_NVTX_INCLUDE_DIR)
   target_compile_definitions(darn_core PRIVATE DARN_HAS_NVTX)
 endif()
 
-# One translation unit for every few files builds three times faster. Tests keep them apart, for the linters,
-# and the vendors' backends have names in common.
-if(NOT DARN_TESTS)
-  file(GLOB vendor_sources src/driver/*/*.cpp)
-  set_source_files_properties(${vendor_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  set_target_properties(darn_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+# One translation unit for every few files builds three times faster. The vendors' backends have names in common.
+file(GLOB vendor_sources src/driver/*/*.cpp)
+set_source_files_properties(${vendor_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(darn_core PROPERTIES UNITY_BUILD ON)
 endif()
 
 # The one heap of a process lives here, so the library is never unloaded.

@@ -3,12 +3,23 @@ if(NOT TARGET GTest::gmock_main)
   message(FATAL_ERROR "The C++ tests need GoogleTest. On Debian or Ubuntu, install libgmock-dev.")
 endif()
 
+# The fake driver, and the model that runs on it.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp model/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC darn_core darn_warnings GTest::gmock)
+
+if(DARN_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
+  return()
+endif()
+
 # The core on the fake driver and on the host backend.
-file(GLOB core_tests CONFIGURE_DEPENDS */*.cpp)
+file(GLOB core_tests CONFIGURE_DEPENDS */*_test.cpp)
 list(FILTER core_tests EXCLUDE REGEX "/tests/(api|conformance|gpu)/[^/]+$")
 add_executable(core_test ${core_tests})
-target_include_directories(core_test PRIVATE .)
-target_link_libraries(core_test PRIVATE darn_core darn_warnings GTest::gmock_main)
+target_link_libraries(core_test PRIVATE test_support GTest::gmock_main)
 target_precompile_headers(core_test PRIVATE <gmock/gmock.h>)
 add_test(NAME core COMMAND core_test --gtest_brief=1)
 
@@ -19,3 +30,12 @@ target_link_libraries(api_test PRIVATE darn darn_warnings GTest::gmock_main)
 add_test(NAME api COMMAND api_test --gtest_brief=1)
 
 add_subdirectory(conformance)
+
+if(DARN_NVTX_INCLUDE_DIR)
+  add_library(nvtx_listener MODULE observe/nvtx_listener.cpp)
+  target_include_directories(nvtx_listener SYSTEM PRIVATE ${DARN_NVTX_INCLUDE_DIR})
+  add_test(NAME nvtx COMMAND api_test --gtest_filter=Api.StitchesHolesAndTrims)
+  set_tests_properties(nvtx PROPERTIES
+    ENVIRONMENT "DARN_CONFIG=nvtx:on;NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_listener>"
+    PASS_REGULAR_EXPRESSION "<darn: grow>.*<darn: stitch>.*<darn: wait for the device>")
+endif()

@@ -101,7 +101,8 @@ DARN_API darn_status darn_copy_async(void* to, const void* from, size_t size, in
 
 /* Between these two, no other thread's call takes memory from the driver or gives it back, on any device; one
  * that might do so waits. Such calls can deadlock with collectives that are only partly launched. Holds nest,
- * and the thread that holds may go on allocating. */
+ * and the thread that holds may go on allocating. The first waits for calls that are under way, so make it
+ * without any lock that your callbacks take. */
 DARN_API darn_status darn_hold_driver(void) DARN_NOEXCEPT;
 DARN_API darn_status darn_resume_driver(void) DARN_NOEXCEPT;
 
@@ -196,7 +197,8 @@ DARN_API darn_status darn_end_tag(void) DARN_NOEXCEPT;
 DARN_API darn_status darn_sleep(const char* tag, int keep) DARN_NOEXCEPT;
 
 /* Puts memory behind those addresses again, ready for every stream. After a failure the tag is still asleep,
- * with its contents. It does nothing if the tag is awake. */
+ * with its contents. It does nothing if the tag is awake. Sleeps and wakes wait for each other, so call them
+ * without any lock that your callbacks take. */
 DARN_API darn_status darn_wake(const char* tag) DARN_NOEXCEPT;
 
 /* ---- Checking ---- */

@@ -42,7 +42,7 @@ def trim() -> None:
 
 
 def verify() -> None:
-    """Under `darn run --check`: checks all memory now, and raises DarnError if a fault has ever been found."""
+    """Under `darn run --check`: checks all memory now, and raises DarnError if it ever had a fault."""
     from . import _heap
 
     _heap.verify()

@@ -134,8 +134,8 @@ class Allocator {
   Log log_;
   std::unique_ptr<Journal> journal_;
   Tags tags_;
-  std::mutex sleep_mutex_;           // one sleep or wake at a time; taken after a pass through the gate
-  std::recursive_mutex open_mutex_;  // also guards the next two; dropping a context may call darn again
+  std::mutex sleep_mutex_;  // one sleep or wake at a time; taken after a pass through the gate
+  std::mutex open_mutex_;   // also guards the next two
   Settings settings_;
   std::deque<Hooks> hooks_{1};  // the last is in force; a call may still be reading an earlier one
   std::vector<Slot> devices_;

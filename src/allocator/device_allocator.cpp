@@ -125,7 +125,7 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, std::size_t request
   if (arena.swept) hand_over_.wake(call.lock, arena);
 
   Result<Taken> taken =
-      at == 0 ? find_block(call, arena, requested + (is_checked(arena) ? Checker::kRedZone : 0))
+      at == 0 ? find_block(call, arena, is_checked(arena) ? Checker::with_red_zone(requested) : requested)
               : find_block_at(call, arena, Range::sized(at, pool.strategy().block_size(requested)));
   if (taken.code() == DARN_OUT_OF_MEMORY)
     return out_of_memory(call, &pool, requested, handle, taken.message());
@@ -253,10 +253,11 @@ void DeviceAllocator::close_arenas(bool to_frees) {
   }
 }
 
-void DeviceAllocator::set_hooks(const Hooks& hooks, bool clear_history) {
-  const Call call(*this, {});
+void DeviceAllocator::set_hooks(const Hooks& hooks, bool clear_history, Dropped& dropped) {
+  const Lock lock(mutex_);
   hooks_.store(&hooks, std::memory_order_release);
   history_.configure(hooks, clear_history);
+  history_.end_call(dropped);
   if (hooks.wants_events) close_arenas(true);
 }
 

@@ -104,7 +104,7 @@ class DeviceAllocator {
   void leave_warm_path();
 
   // `hooks` must outlive the device.
-  void set_hooks(const Hooks& hooks, bool clear_history);
+  void set_hooks(const Hooks& hooks, bool clear_history, Dropped& dropped);
 
   // frees.cpp. The first two return false if no live block of this device starts at `address`.
   bool free(Address address);
@@ -177,7 +177,7 @@ class DeviceAllocator {
     DeviceAllocator& device;
     Context context;
     Stack stack;  // only for the checker
-    std::vector<std::shared_ptr<const void>> dropped;
+    Dropped dropped;
     std::optional<Gate::Pass> pass;
     Lock lock;
   };

@@ -67,14 +67,19 @@ void Process::after_fork_in_child() {
   setup_mutex.unlock();
 }
 
+// No child may inherit the mutex locked. Unlike a local static, pthread_once survives a fork in its midst.
+Lock Process::lock_setup() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(
+      &once, [] { DARN_CHECK(pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0); });
+  return Lock(setup_mutex);
+}
+
 Result<Allocator*> Process::allocator() {
   if (Allocator* allocator = allocator_if_running()) return allocator;
   if (is_forked_child()) return forked_error();
 
-  static const int fork_handlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-  DARN_CHECK(fork_handlers == 0);
-
-  const std::lock_guard lock(setup_mutex);
+  const Lock lock = lock_setup();
   if (Allocator* allocator = allocator_if_running()) return allocator;
   DARN_LET(settings, current_settings());
   setting_up = true;
@@ -88,13 +93,13 @@ Result<Allocator*> Process::allocator() {
 }
 
 Result<Settings> Process::settings() {
-  const std::lock_guard lock(setup_mutex);
+  const Lock lock = lock_setup();
   return current_settings();
 }
 
 Status Process::configure(std::string_view settings) {
   if (is_forked_child()) return forked_error();
-  const std::lock_guard lock(setup_mutex);
+  const Lock lock = lock_setup();
   DARN_LET(base, current_settings());
   DARN_LET(changed, parse_settings(settings, base));
   if (Allocator* allocator = allocator_if_running()) DARN_TRY(allocator->reconfigure(changed));

@@ -23,6 +23,7 @@ class Process {
   static bool inherited_pinned(Address address);
 
  private:
+  static Lock lock_setup();
   static void before_fork();
   static void after_fork_in_parent();
   static void after_fork_in_child();

@@ -28,7 +28,9 @@ namespace darn::core {
 // standard error. The device lock guards it.
 class Checker {
  public:
-  static constexpr std::size_t kRedZone = kAlignment;  // beyond what rounding leaves
+  static std::size_t with_red_zone(std::size_t requested) {
+    return round_up(requested, kAlignment) + kAlignment;
+  }
 
   Checker(Timeline& timeline, std::size_t held_limit) : timeline_(timeline), held_limit_(held_limit) {}
 

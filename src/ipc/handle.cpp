@@ -48,6 +48,7 @@ Result<PagesHandle> PagesHandle::decode(std::string_view bytes) {
   if (bytes.size() < kChecksumAt || bytes.substr(kChecksumAt) != checksum(bytes.substr(0, kChecksumAt))) {
     return refuse("the handle is damaged: its checksum is wrong");
   }
+  if (bytes[kMagic.size()] != kVersion) return refuse("the handle is damaged: it has no version");
   if (bytes[kMagic.size() + 1] != kPagesByDescriptor)
     return refuse("the handle is of a kind from a newer darn");
   PagesHandle handle;

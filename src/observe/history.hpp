@@ -14,6 +14,9 @@ namespace darn::core {
 // happen under a lock.
 using Context = std::shared_ptr<void>;
 
+// Destroying these calls the caller back, so it waits until no lock is held.
+using Dropped = std::vector<std::shared_ptr<const void>>;
+
 // Everything that callers have asked to be told. Immutable once it is in use.
 struct Hooks {
   darn_history_options history{};
@@ -58,7 +61,7 @@ class History {
   }
 
   // The events of one call share one reading of the clock.
-  void end_call(std::vector<std::shared_ptr<const void>>& dropped) {
+  void end_call(Dropped& dropped) {
     dropped.swap(dropped_);
     call_time_ns_ = 0;
   }
@@ -74,7 +77,7 @@ class History {
   std::int64_t call_time_ns_ = 0;
   Ring events_;
   Ring notes_;  // apart, so that they cannot crowd the events out
-  std::vector<std::shared_ptr<const void>> dropped_;
+  Dropped dropped_;
 };
 
 }  // namespace darn::core

@@ -16,9 +16,9 @@ constexpr std::size_t kMostMemoGap = 1 << 16;
 Status refuse(std::string message) { return {DARN_INVALID_ARGUMENT, std::move(message)}; }
 
 // Follows the unpickler's stack, keeping only the shape of each value.
-class Checker {
+class PickleChecker {
  public:
-  explicit Checker(std::string_view bytes) : rest_(bytes) {}
+  explicit PickleChecker(std::string_view bytes) : rest_(bytes) {}
 
   Status run() {
     for (;;) {
@@ -177,6 +177,6 @@ class Checker {
 
 }  // namespace
 
-Status check_pickle(std::string_view bytes) { return Checker(bytes).run(); }
+Status check_pickle(std::string_view bytes) { return PickleChecker(bytes).run(); }
 
 }  // namespace darn::core

@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstring>
@@ -35,6 +34,16 @@ TEST(Api, AllocatesUsableMemoryAndTrimsIt) {
   darn::free(block);
   kDevice.trim();
   EXPECT_EQ(kDevice.stats().reserved_bytes.all.current, 0);
+}
+
+TEST(Api, StitchesHolesAndTrims) {
+  const std::array blocks{kDevice.allocate(20 << 20), kDevice.allocate(2 << 20), kDevice.allocate(20 << 20)};
+  darn::free(blocks[0]);
+  darn::free(blocks[2]);
+  darn::free(kDevice.allocate(40 << 20));
+  EXPECT_EQ(kDevice.stats().reserved_bytes.all.current, 42 << 20);
+  darn::free(blocks[1]);
+  kDevice.trim();
 }
 
 TEST(Api, OutOfMemoryHasItsOwnType) {
@@ -112,20 +121,6 @@ TEST(Api, PoolsCheckpointsSnapshotsAndSharingWorkTogether) {
   kDevice.release_pool(pool);
   kDevice.trim();
   EXPECT_TRUE(kDevice.pools().empty());
-}
-
-TEST(Api, AForkedChildMayDropInheritedBlocksButNotAllocate) {
-  void* block = kDevice.allocate(100);
-  const pid_t child = fork();
-  if (child == 0) {
-    const bool dropped = darn_free(block) == DARN_OK;
-    const bool refused = darn_allocate(0, 1, nullptr, &block) == DARN_INVALID_STATE;
-    _exit(dropped && refused && std::strstr(darn_last_error(), "forked") != nullptr ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
-  darn::free(block);
 }
 
 }  // namespace

@@ -15,10 +15,12 @@ using Bytes = std::vector<unsigned char>;
 
 class Conformance : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
-  void SetUp() override {
+  void SetUp() override { start(""); }
+
+  void start(const std::string& settings) {
     const auto& [backend, strategy] = GetParam();
-    auto made =
-        make_allocator(must(parse_settings("limit:512MiB,backend:" + backend + ",strategy:" + strategy, {})));
+    auto made = make_allocator(must(
+        parse_settings(concat("limit:512MiB,backend:", backend, ",strategy:", strategy, ",", settings), {})));
     if (made.code() == DARN_UNAVAILABLE) GTEST_SKIP() << made.message();
     allocator = must(std::move(made));
     device = must(allocator->device(0));
@@ -138,6 +140,39 @@ TEST_P(Conformance, PinnedMemoryCarriesAsynchronousCopies) {
   must(allocator->pinned().trim());
   EXPECT_TRUE(holds(block, 6));
   EXPECT_EQ(allocator->pinned().stats().reserved_bytes.all.current, 0);
+  free(block);
+}
+
+TEST_P(Conformance, CheckingFindsAnOverrunAndAWriteAfterFreeAndNothingElse) {
+  TearDown();
+  start("check:on,check_quarantine:64MiB");
+  churn(1, 40);
+  must(allocator->verify());
+  if (std::get<1>(GetParam()) == "none") return;  // its freed memory is gone, not held back
+
+  ::testing::internal::CaptureStderr();
+  const Range block = allocate(3 * kMiB + 1);
+  fill({block.begin, block.end + 1}, 1);
+  const Range stale = allocate(3 * kMiB);
+  free(stale);
+  free(allocate(1));
+  fill(Range::sized(stale.begin + 2 * kMiB + 5, 1), 1);
+  EXPECT_THAT(allocator->verify().message(), HasSubstr("2 faults"));
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::AllOf(HasSubstr("overrun: byte 3145729 "), HasSubstr("after free: byte 2097157 ")));
+  free(block);
+}
+
+TEST_P(Conformance, OnlyStitchedMemorySleepsAndItKeepsItsBytes) {
+  must(allocator->begin_tag("weights"));
+  const Range block = allocate(9 * kMiB);
+  must(allocator->end_tag());
+  fill(block, 3);
+  const bool stitches = std::get<1>(GetParam()) == "stitch";
+  EXPECT_EQ(allocator->sleep("weights", true).code(), stitches ? DARN_OK : DARN_UNAVAILABLE);
+  EXPECT_EQ(device->stats().reserved_bytes.all.current == 0, stitches);
+  must(allocator->wake("weights"));
+  EXPECT_TRUE(holds(block, 3));
   free(block);
 }
 

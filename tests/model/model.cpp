@@ -17,6 +17,7 @@ std::size_t Choices::below(std::size_t bound) {
 
 Model::Options Model::Options::choose(Choices& choices) {
   Options options;
+  options.injects_failures = choices.one_in(2);
   options.gpu.fence = !choices.one_in(4);
   options.gpu.virtual_memory = !choices.one_in(8);
   options.gpu.quirks.queries_touch_streams = options.gpu.quirks.waits_break_all_captures = choices.one_in(4);
@@ -62,7 +63,7 @@ std::vector<std::string> Model::run() {
   for (int steps = 0; !choices_.is_spent() && violations_.empty(); ++steps) {
     const std::size_t dice = choices_.below(256);
     Gpu& gpu = gpus_[dice % 8 == 7 ? 1 : 0];
-    may_fail_ = dice >= 240;
+    may_fail_ = options_.injects_failures && dice >= 240;
     if (may_fail_)
       gpu.fake.fail_after(choices_.below(dice % 2 == 0 ? 8 : 128),
                           dice >= 248 ? DARN_OUT_OF_MEMORY : DARN_DRIVER_ERROR);

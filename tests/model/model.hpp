@@ -39,6 +39,7 @@ class Model {
 
     Settings settings = impatient();
     FakeGpu::Options gpu{.capacity = 512 * kMiB};
+    bool injects_failures = true;  // after one, the checks of how much darn holds no longer apply
 
     // Vouches that every use is recorded, though some are not. The allocator then hands memory over behind an
     // event on its owner alone, which is the rule that a drop-in must not use.

@@ -33,7 +33,7 @@ TEST(Model, EveryOperationIsSafeByDefault) {
   std::map<std::string, std::int64_t> seen;
   for (unsigned seed = 1; seed <= seeds(); ++seed) {
     const auto bytes = random_bytes(seed, 20'000);
-    Model model(Choices(bytes), {});
+    Model model(Choices(bytes), {.injects_failures = seed % 2 == 0});
     ASSERT_THAT(model.run(), IsEmpty()) << "seed " << seed;
     for (const auto& [what, count] : model.successes()) seen[what] += count;
     seen["a stitch"] += model.stats().stitches;

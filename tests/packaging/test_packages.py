@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from processes import ROOT, TRACES, output, run
+from processes import ON_HOST, ROOT, TRACES, output, run
 
 HERE = Path(__file__).parent
-ON_HOST = {"DARN_CONFIG": "backend:host"}
 QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built five times here
 ROUND_TRIP = "there and back, in a block of 512 bytes"
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

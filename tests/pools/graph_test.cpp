@@ -64,6 +64,20 @@ TEST(GraphPool, ReusesABlockOfASideStreamOnlyOnceTheStreamsHaveJoined) {
   });
 }
 
+TEST(GraphPool, AProgrammaticEdgeIsNoJoin) {
+  Rig rig(impatient(), {.edges_are_programmatic = true});
+  const StreamHandle stream = rig.vouched_stream();
+  const StreamHandle side = rig.vouched_stream();
+  capture(rig, stream, kPool, [&] {
+    const Range block = rig.allocate_busy(kBig, stream);
+    rig.gpu.wait_for(side, stream);
+    rig.use_on(side, block);
+    rig.free(block);
+    rig.gpu.wait_for(stream, side);
+    EXPECT_FALSE(rig.allocate(kBig, stream).overlaps(block));
+  });
+}
+
 TEST(GraphPool, UsesInsideACaptureEndWithItButEarlierOnesDoNot) {
   Rig rig;
   const StreamHandle stream = rig.vouched_stream();
@@ -99,7 +113,7 @@ TEST(GraphPool, RunningOutOfMemoryUsesFinishedMemoryAndSparesTheCapture) {
   rig.device().timeline().finished(rig.device().timeline().now());
   capture(rig, stream, kPool, [&] {
     rig.allocate(kBig, stream);
-    EXPECT_THAT(rig->allocate(0, 2 * kBig, stream).message(), HasSubstr("capture may be in progress"));
+    EXPECT_EQ(rig->allocate(0, 2 * kBig, stream).code(), DARN_OUT_OF_MEMORY);
   });
 }
 

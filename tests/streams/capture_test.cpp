@@ -132,6 +132,16 @@ TEST(Capture, NoEventIsRecordedOnceOneIsAnnounced) {
   EXPECT_EQ(rig.gpu.calls("record"), 0U);
 }
 
+TEST(Capture, StopsWaitsOnOtherDevicesOnlyWhereTheyWouldBreakIt) {
+  for (const bool touchy : {true, false}) {
+    Rig rig(impatient(), {.quirks = {.waits_break_all_captures = touchy}});
+    rig.device(0).timeline().begin_capture();
+    EXPECT_EQ(must(rig.device(1).timeline().synchronize()), !touchy);
+    must(rig.device(0).timeline().end_capture());
+    EXPECT_TRUE(must(rig.device(1).timeline().synchronize()));
+  }
+}
+
 TEST(Capture, EndingOneThatNeverBeganIsAnError) {
   Rig rig;
   EXPECT_EQ(rig.device().timeline().end_capture().code(), DARN_INVALID_STATE);

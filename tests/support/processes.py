@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 TRACES = sorted((ROOT / "bench/traces").glob("*.trace.xz"))
 DARN = [sys.executable, "-m", "darn"]
+ON_HOST = {"DARN_CONFIG": "backend:host"}
 
 
 def run(command, env=None, timeout=180, **options):

@@ -4,9 +4,9 @@ import collections
 import gzip
 import lzma
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from . import analysis, page
 from .recording import Block, Recording, Resize, Segment, round_up
@@ -53,20 +53,19 @@ def _read(journal: Path, device: int | None = None) -> Iterator[list[str]]:
 def write_trace(source: Source, path: Path) -> None:
     live: dict[str, int] = {}
     streams: dict[str, int] = {}
-    raw = path.open("wb")
-    packers = {".xz": lambda: lzma.LZMAFile(raw, "w"), ".gz": lambda: gzip.GzipFile(fileobj=raw)}
-    with raw, packers.get(path.suffix, lambda: raw)() as out:
+    opener: Callable[..., TextIO] = {".xz": lzma.open, ".gz": gzip.open}.get(path.suffix, open)  # type: ignore[assignment]
+    with opener(path, "wt") as out:
         for number, (action, *fields) in enumerate(_read(*source)):
             if action == _ALLOCATE:
                 _, address, size, stream, *_ = fields
                 live[address] = number
-                out.write(f"a {number} {size} {streams.setdefault(stream, len(streams))}\n".encode())
+                out.write(f"a {number} {size} {streams.setdefault(stream, len(streams))}\n")
             elif action == _FREE:
-                out.write(f"f {live.pop(fields[1])}\n".encode())
+                out.write(f"f {live.pop(fields[1])}\n")
             elif action == _OUT_OF_MEMORY:
-                out.write(f"# a request for {fields[2]} bytes ran out of memory\n".encode())
+                out.write(f"# a request for {fields[2]} bytes ran out of memory\n")
             elif action == "step":
-                out.write(b"s\n")
+                out.write("s\n")
 
 
 def write_report(source: Source, path: Path) -> None:

@@ -1,0 +1,64 @@
+"""`darn run --check`, with host memory standing in for a device's."""
+
+import pytest
+
+from processes import ON_HOST, darn, error, output, write
+
+PROGRAM = """
+import ctypes, darn
+from darn import _diagnosis, _heap
+_diagnosis.prepare()  # as installing into a framework does
+
+def make(size):
+    return _heap.allocate(0, size, 0, None)
+
+def drop(block):
+    block.free()
+
+block = make(1000)
+address = block.ptr
+{}
+print("finished")
+"""
+
+
+def check(tmp_path, lines, settings=""):
+    script = write(tmp_path / "job.py", PROGRAM.format(lines))
+    return darn("run", "--check", script, env={"DARN_CONFIG": f"'backend:host,{settings}'"})
+
+
+def test_a_right_program_gets_no_report(tmp_path):
+    done = check(tmp_path, "ctypes.memset(address, 1, 1000); drop(block); make(1); darn.verify()")
+    assert (output(done), done.stderr) == ("finished", "")
+
+
+def test_an_overrun_fails_the_job_at_its_end_and_names_the_allocation(tmp_path):
+    done = check(tmp_path, "ctypes.memset(address, 1, 1001)", settings="check:off")
+    assert done.stdout == "finished\n"
+    assert "overrun: byte 1000" in error(done)
+    assert f"Allocated at:\n    {tmp_path}/job.py:6 in make\n" in done.stderr
+
+
+def test_a_write_after_free_has_both_stacks_and_can_be_asked_for_early(tmp_path):
+    done = check(tmp_path, "drop(block); make(1); ctypes.memset(address + 8, 1, 1); darn.verify()")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "DarnError: the check found 1 fault: write after free: byte 8" in done.stderr
+    assert f"Freed at:\n    {tmp_path}/job.py:9 in drop\n" in done.stderr
+
+
+@pytest.mark.parametrize("checking", [[], ["--check"]])
+def test_ctrl_c_ends_a_job_whose_threads_are_allocating(checking, tmp_path):
+    lines = """
+import os, signal, threading, time
+def churn():
+    while True:
+        drop(make(5000))
+for _ in range(3):
+    threading.Thread(target=churn, daemon=True).start()
+time.sleep(0.2)
+os.kill(os.getpid(), signal.SIGINT)
+time.sleep(60)"""
+    script = write(tmp_path / "job.py", PROGRAM.format(lines))
+    for _ in range(3):
+        done = darn("run", *checking, script, env=ON_HOST, timeout=30)
+        assert (done.returncode, done.stderr.splitlines()[-1]) == (-2, "KeyboardInterrupt")

@@ -1,0 +1,84 @@
+"""`darn run --report` and `--trace`, on the host backend."""
+
+import signal
+import subprocess
+
+import pytest
+
+from processes import DARN, ON_HOST, darn, error, output, replay, write
+
+MIB = 1 << 20
+JOB = """
+import os, sys, time
+from darn import _diagnosis, _heap
+_diagnosis.prepare()  # as installing into a framework does
+
+def load_weights(mib):
+    return _heap.allocate(0, mib << 20, 0, None)
+
+blocks = [load_weights(20) for _ in range(3)]
+del blocks[1]
+blocks.append(load_weights(30))
+{}
+"""
+
+
+@pytest.fixture
+def record(tmp_path):
+    def run(ending="", options=("--report", "out.html", "--trace", "out.trace.xz")):
+        write(tmp_path / "job.py", JOB.format(ending))
+        return darn("run", *options, "job.py", cwd=tmp_path, env={"DARN_CONFIG": "backend:host,limit:100M"})
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [("", 0), ("sys.exit(3)", 3), ("load_weights(50)", 1), ("os.kill(os.getpid(), 9)", -9)],
+    ids=["success", "exit code", "out of memory", "killed"],
+)
+def test_both_files_are_written_however_the_job_ends(ending, code, record, tmp_path):
+    assert record(ending).returncode == code
+    assert replay(tmp_path / "out.trace.xz", "--backend", "host")["peak_live_bytes"] == 70 * MIB
+    page = (tmp_path / "out.html").read_text()
+    assert "load_weights" in page
+    assert ("ran out of memory" in page) == (ending == "load_weights(50)")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["job.py", "out.html", "out.trace.xz"]
+
+
+def test_each_process_gets_a_file_and_the_busiest_gets_the_name(record, tmp_path):
+    child = "from darn import _heap; _heap.allocate(0, 512, 0, None)"
+    output(record(f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}])", ["--trace", "t"]))
+    (other,) = tmp_path.glob("t-gpu0-*")
+    assert [replay(path)["peak_live_bytes"] for path in (tmp_path / "t", other)] == [70 * MIB, 512]
+
+
+def test_a_signal_reaches_the_job_and_the_file_is_still_written(tmp_path, monkeypatch):
+    script = write(tmp_path / "job.py", JOB.format("print(flush=True); time.sleep(60)"))
+    monkeypatch.setenv("DARN_CONFIG", ON_HOST["DARN_CONFIG"])
+    with subprocess.Popen([*DARN, "run", "--trace", tmp_path / "t", script], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        job.terminate()
+        assert job.wait(30) == -signal.SIGTERM
+    assert replay(tmp_path / "t")["peak_live_bytes"] == 70 * MIB
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--report", "absent/out.html"], "there is no folder"),
+        (["--trace", "."], "it is a folder"),
+        (["--trace", "x", "--report", "./x"], "the same file"),
+        (["--report", "job.py"], "is part of the program"),
+    ],
+)
+def test_a_bad_output_is_named_before_the_job_runs(options, cause, record):
+    done = record("print('ran')", options)
+    assert cause in error(done)
+    assert done.stdout == ""
+
+
+def test_a_job_that_allocates_nothing_says_so(tmp_path):
+    done = darn("run", "--trace", tmp_path / "t", "-c", "print('ran')")
+    assert output(done) == "ran"
+    assert "allocated nothing" in done.stderr
