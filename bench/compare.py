@@ -70,6 +70,14 @@ def jobs(options: Options) -> Results:
     return run_each(options, IN_TORCH, commands, ["job_imports"])
 
 
+def checked(options: Options) -> Results:
+    """A job that gets a report fails."""
+    commands: dict[str, Sequence[object]] = {
+        name: [options.workloads / "jobs.py", name] for name in programs.TRACES
+    }
+    return run_each(options, ["darn", "darn_check"], commands, ["job_imports"])
+
+
 def cases(options: Options) -> Results:
     return run_each(options, IN_TORCH[:3], {name: [options.workloads / "cases.py", name] for name in CASES})
 
@@ -104,7 +112,7 @@ def describe_machine() -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (traces, tight, bare, jobs, cases, long, pinned, mixed)}
+    parts = {part.__name__: part for part in (traces, tight, bare, jobs, checked, cases, long, pinned, mixed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--repeat", type=int, default=3)

@@ -52,7 +52,7 @@ class Runner:
     def _kind(allocator: str) -> str:
         if allocator in ("darn", "darn_cupy"):
             return "darn"
-        return allocator if allocator in TORCH_SETTINGS else "plain"
+        return allocator if allocator in (*TORCH_SETTINGS, "darn_check") else "plain"
 
     @staticmethod
     def _start(kind: str, imports: Sequence[str]) -> subprocess.Popen[str]:
@@ -60,8 +60,8 @@ class Runner:
         environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # some imports ask whether there is a GPU
         if kind in TORCH_SETTINGS:
             environment["PYTORCH_CUDA_ALLOC_CONF"] = TORCH_SETTINGS[kind]
-        python = [sys.executable, "-m", "darn", "run"] if kind == "darn" else [sys.executable]
-        command = [*python, str(BENCH / "server.py"), *imports]
+        launcher = {"darn": ["-m", "darn", "run"], "darn_check": ["-m", "darn", "run", "--check"]}
+        command = [sys.executable, *launcher.get(kind, []), str(BENCH / "server.py"), *imports]
         return subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

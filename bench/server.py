@@ -19,6 +19,8 @@ def run(command: list[str]) -> None:
     """Also reports the GPU memory that the driver says is in use."""
     sys.argv = command
     runpy.run_path(command[0], run_name="__main__")
+    if os.environ.get("DARN_CONFIG", "").endswith("check:on"):
+        sys.modules["darn"].verify()  # the child skips the check at exit
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         free, total = torch.cuda.mem_get_info()
         used, reserved = (total - free) >> 20, torch.cuda.memory_reserved() >> 20

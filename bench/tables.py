@@ -8,6 +8,7 @@ from runner import IN_CUPY, IN_ENGINES, IN_TORCH, Figures, Runs
 Results = dict[str, Runs]
 LABELS = {
     "darn": "darn",
+    "darn_check": "darn with --check",
     "pytorch": "PyTorch",
     "expandable": "expandable segments",
     "torch_async": "PyTorch on cudaMallocAsync",
@@ -122,7 +123,16 @@ def jobs(results: Results) -> dict[str, str]:
     }
 
 
+def checked(results: Results) -> dict[str, str]:
+    def cost(runs: Runs, key: str) -> str:
+        with_check, without = median(runs["darn_check"], key), median(runs["darn"], key)
+        return f"{with_check / without:.2f}" if with_check and without else "failed"
+
+    rows = [[name, cost(runs, SECONDS), cost(runs, "reserved_mib")] for name, runs in results.items()]
+    return {"checked": table(["With --check over without", "Time", "Reserved"], rows)}
+
+
 def render(part: str, results: Results) -> dict[str, str]:
     """The tables of one part, by name."""
-    special = {function.__name__: function for function in (traces, tight, bare, jobs)}
+    special = {function.__name__: function for function in (traces, tight, bare, jobs, checked)}
     return special[part](results) if part in special else {part: side_by_side(results)}

@@ -11,16 +11,16 @@
 #include <cstdlib>
 
 #include "darn/darn.hpp"
+#include "gil.hpp"
 #include "stacks.hpp"
 
 namespace nb = nanobind;
 
 namespace {
 
-// A call that waits must let other threads and the driver's callbacks run Python meanwhile.
 template <typename Call>
 auto without_gil(Call call) {
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return call();
 }
 
@@ -120,7 +120,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_heap, module) {
   nb::set_leak_warnings(false);  // arrays may outlive the interpreter
   nb::register_exception_translator(raise_in_python);
-  const nb::call_guard<nb::gil_scoped_release> no_gil;
+  const nb::call_guard<WithoutGil> no_gil;
 
   nb::class_<Block>(module, "Block")
       .def_prop_ro("ptr", &Block::address)

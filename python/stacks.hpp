@@ -4,11 +4,13 @@
 
 #include <string>
 
+#include "gil.hpp"
+
 // A darn_stack_writer. Any thread may call it, with or without the GIL, until Python begins to shut down.
 inline std::size_t write_python_stack(char* text, std::size_t capacity) {
   namespace nb = nanobind;
   if (PyGILState_GetThisThreadState() == nullptr) return 0;
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   const nb::error_scope unwinding;  // blocks are freed while exceptions propagate
   const auto to_text = [](PyObject* name) {
     const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(name, "utf-8", "replace"));

@@ -2,9 +2,9 @@
 # Builds, tests and measures darn on a machine with a GPU. It needs no network where the packages are
 # installed already. Each part has a time limit, and a failure does not stop the rest.
 #
-#   tools/gpu_check.sh [PART ...]     parts: tests native cpp demo, and those of bench/compare.py
+#   tools/gpu_check.sh [PART ...]     parts: tests native cpp demo soak, and those of bench/compare.py
 #
-# BENCH_OPTIONS goes to bench/compare.py, and TEST_OPTIONS to pytest.
+# BENCH_OPTIONS goes to bench/compare.py, and TEST_OPTIONS to pytest. SOAK_SECONDS is 300 by default.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONUNBUFFERED=1 PATH=$PWD/.venv/bin:$PATH
@@ -25,12 +25,13 @@ part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
 
 read -ra bench_options <<<"${BENCH_OPTIONS:-}"
 read -ra test_options <<<"${TEST_OPTIONS:-}"
-[ $# -gt 0 ] || set -- tests native cpp demo traces tight bare jobs cases long pinned mixed
+[ $# -gt 0 ] || set -- tests native cpp demo soak traces tight bare jobs checked cases long pinned mixed
 for name; do
   case $name in
     tests) part tests 400 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
     native) part native 300 env DARN_TEST_NATIVE=1 python -m pytest -q --tb=short tests/gpu "${test_options[@]}" ;;
     cpp) part cpp 180 tools/gpu_check_cpp.sh ;;
+    soak) part soak $((${SOAK_SECONDS:-300} + 120)) tools/gpu_soak.sh "${SOAK_SECONDS:-300}" ;;
     demo) part demo 90 python bench/demo.py ;;
     *) part "$name" 600 python bench/compare.py "$name" "${bench_options[@]}" ;;
   esac

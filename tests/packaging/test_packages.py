@@ -96,6 +96,12 @@ def test_only_darn_symbols_are_exported(prefix):
 
 
 @needs_nvcc
+def test_the_soak_builds(prefix, tmp_path):
+    do("nvcc", "-std=c++20", ROOT / "tests/gpu/soak.cu", *pkg_config(prefix), "-o", tmp_path / "soak")
+    assert "usage" in run([tmp_path / "soak"], env={"LD_LIBRARY_PATH": prefix / "lib"}).stdout
+
+
+@needs_nvcc
 @pytest.mark.parametrize("cccl", ["the toolkit's", "RMM's"])
 def test_the_memory_resource_fits_cccl(cccl, prefix, tmp_path):
     includes = []

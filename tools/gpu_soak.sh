@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Usage: gpu_soak.sh [SECONDS]. A short soak under compute-sanitizer, then the long one, on the library in .venv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+library=$(find "$PWD/.venv" -name libdarn.so.1)
+nvcc -std=c++20 -O2 -arch=native -Iinclude tests/gpu/soak.cu -Xlinker "$library,-rpath,${library%/*}" -o build/soak
+
+status=0
+compute-sanitizer --error-exitcode 1 build/soak 10 1024 || status=1
+build/soak "${1:-300}" 16384 || status=1
+exit $status
