@@ -21,6 +21,7 @@ list(FILTER core_tests EXCLUDE REGEX "/tests/(api|conformance|gpu)/[^/]+$")
 add_executable(core_test ${core_tests})
 target_link_libraries(core_test PRIVATE test_support GTest::gmock_main)
 target_precompile_headers(core_test PRIVATE <gmock/gmock.h>)
+target_compile_definitions(core_test PRIVATE DARN_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME core COMMAND core_test --gtest_brief=1)
 
 # The shared library, through its public headers alone.

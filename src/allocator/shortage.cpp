@@ -107,7 +107,8 @@ Shortage DeviceAllocator::take_stock(const Pool* wanting) {
       continue;
     }
     stock.live += usage.live;
-    if (&pool == wanting || !is_private(pool.id) || pool.is_unused()) {
+    const bool is_own = &pool == wanting && (pool.frozen_as() == 0 || stock.capturing);
+    if (is_own || !is_private(pool.id) || pool.is_unused()) {
       stock.stranded += usage.stranded;
       stock.idle += usage.whole;
     } else if (const std::size_t idle = usage.stranded + usage.whole; idle > 0) {

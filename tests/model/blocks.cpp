@@ -54,18 +54,20 @@ void Model::allocate(Gpu& gpu) {
 std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* pool, int tag, Range at) {
   const std::size_t size = at.empty() ? choose_size() : at.size();
   const std::size_t in_use = gpu.fake.bytes_in_use();
+  if (pool != nullptr && gpu.capture != nullptr) pool->met_capture = true;
   std::optional<InTag> tagged;
   if (tag != kNoTag) tagged.emplace(*rig_, kTags.at(static_cast<std::size_t>(tag)));
   Result<Address> address = at.empty() ? rig_->allocate(gpu.ordinal, size, stream)
                                        : device(gpu).allocate_slow(size, stream, at.begin);
   const darn_status code = address.code();
+  const std::string refusal = address.message();
   const darn_status excused = is_asleep(tag) ? DARN_INVALID_STATE
                               : at.empty()   ? DARN_OK
                                              : DARN_INVALID_ARGUMENT;
   if (!succeeds(at.empty() ? "a request" : "a request for an address", address.take_status(),
                 {DARN_OUT_OF_MEMORY, excused})) {
     if (code != DARN_OUT_OF_MEMORY) return {};
-    check_refusal(gpu, size, pool);
+    check_refusal(gpu, size, pool, refusal);
     for (std::size_t drops = gpu.live.size() / 3; drops > 0; --drops)
       free_block(gpu, choices_.below(gpu.live.size()));
     return {};
@@ -90,7 +92,7 @@ std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* p
 
 // The promise: outside a capture, nothing is out of a request's reach but the pages that live blocks touch,
 // and those of other pools that are in use.
-void Model::check_refusal(Gpu& gpu, std::size_t size, const Pool* pool) {
+void Model::check_refusal(Gpu& gpu, std::size_t size, const Pool* pool, const std::string& message) {
   const bool capturing = std::ranges::any_of(gpus_, [](const Gpu& each) { return each.capture != nullptr; });
   if (may_fail_ || has_failed_ || capturing || options_.settings.check ||
       options_.settings.strategy == DARN_STRATEGY_BINS)
@@ -98,12 +100,14 @@ void Model::check_refusal(Gpu& gpu, std::size_t size, const Pool* pool) {
   Bytes unreachable;
   for (const auto& [begin, end] : gpu.occupied) unreachable.push_back({begin, end});
   for (const Pool& other : gpu.pools) {
-    if (&other != pool) std::ranges::copy(other.ever_used, std::back_inserter(unreachable));
+    if (other.met_capture && other.tag != kNoTag) return;  // a wake puts its idle pages where we cannot see
+    if (&other != pool || other.met_capture)
+      std::ranges::copy(other.ever_used, std::back_inserter(unreachable));
   }
   const std::size_t kept = gpu.fake.bytes_pinned_by(unreachable);
   ++successes_["a check of a refusal"];
   if (kept + round_up(size, kGranule) <= std::min(gpu.limit, options_.gpu.capacity - gpu.headroom))
-    violation(concat("a request for ", size, " bytes was refused with only ", kept, " out of reach"));
+    violation(concat("a request was refused with only ", format_bytes(kept), " out of reach: ", message));
 }
 
 void Model::occupy(Gpu& gpu, Live& block) {

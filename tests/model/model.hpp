@@ -83,6 +83,7 @@ class Model {
     std::uint64_t id = 0;
     int tag = kNoTag;
     bool is_graph = false;
+    bool met_capture = false;     // it served a request during one, so it keeps its memory in place
     std::vector<Range> captured;  // the addresses that a replay touches
     Bytes ever_used;
     std::optional<std::pair<Checkpoint, std::vector<Live>>> saved;
@@ -124,7 +125,7 @@ class Model {
   std::size_t choose_size();
   void allocate(Gpu& gpu);
   std::optional<Live> request(Gpu& gpu, StreamHandle stream, Pool* pool, int tag, Range at = {});
-  void check_refusal(Gpu& gpu, std::size_t size, const Pool* pool);
+  void check_refusal(Gpu& gpu, std::size_t size, const Pool* pool, const std::string& message);
   void occupy(Gpu& gpu, Live& block);
   void vacate(Gpu& gpu, Live& block);
   void free_block(Gpu& gpu, std::size_t index);

@@ -1,6 +1,8 @@
 #include "model/model.hpp"
 
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <random>
 
 namespace darn::testing {
@@ -51,6 +53,17 @@ TEST(Model, AndWithOtherSettingsAndDrivers) {
     Choices choices(bytes);
     const Model::Options options = Model::Options::choose(choices);
     ASSERT_THAT(Model(choices, options).run(), IsEmpty()) << "seed " << seed;
+  }
+}
+
+TEST(Model, PassesWhatTheFuzzerHasFound) {
+  for (const auto& finding :
+       std::filesystem::directory_iterator(DARN_TESTS_FOLDER "/fuzz/seeds/operations")) {
+    std::ifstream file(finding.path(), std::ios::binary);
+    const std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(file), {});
+    Choices choices(bytes);
+    const Model::Options options = Model::Options::choose(choices);
+    EXPECT_THAT(Model(choices, options).run(), IsEmpty()) << finding.path();
   }
 }
 
