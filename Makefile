@@ -2,7 +2,7 @@
 VENV_PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: setup demo test test-cpp test-python packages instructions bench sanitize lint format clean
+.PHONY: setup demo test test-cpp test-python packages instructions bench sanitize fuzz lint format clean
 
 setup:
 	@tools/setup.sh
@@ -35,6 +35,9 @@ bench: setup
 sanitize: setup
 	@tools/test_cpp.sh build/asan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=address,undefined
 	@tools/test_cpp.sh build/tsan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=thread
+
+fuzz: setup
+	@tools/fuzz.sh
 
 lint: test-cpp
 	$(VENV_PYTHON) tools/lint.py

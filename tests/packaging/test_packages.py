@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from processes import ON_HOST, ROOT, TRACES, output, run
+from manual import examples
+from processes import ON_HOST, ROOT, TRACES, output, run, write
 
 HERE = Path(__file__).parent
 QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built five times here
@@ -80,6 +81,21 @@ def test_pkg_config_finds_it(prefix, tmp_path):
         tmp_path / "a",
     )
     assert do(tmp_path / "a", env={**ON_HOST, "LD_LIBRARY_PATH": prefix / "lib"}) == ROUND_TRIP
+
+
+def test_the_manuals_cpp_runs(prefix, tmp_path):
+    lines = [line for block in examples("cpp") for line in ["{", *block.splitlines(), "}"]]
+    program = f"""
+        #include <darn/buffer.hpp>
+        #include <darn/scopes.hpp>
+        const darn::Device gpu(0);
+        const darn::Stream stream = nullptr, other_stream = nullptr;
+        const std::size_t size = 1000;
+        void* const block = gpu.allocate(size, stream);
+        int main() {{ {chr(10).join(line for line in lines if not line.startswith("#"))} }}"""
+    do("c++", "-std=c++17", write(tmp_path / "a.cpp", program), *pkg_config(prefix), "-o", tmp_path / "a")
+    assert "darn::pinned::allocate" in program
+    do(tmp_path / "a", env={**ON_HOST, "LD_LIBRARY_PATH": prefix / "lib"})
 
 
 def test_it_works_as_a_subproject(tmp_path):

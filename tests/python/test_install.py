@@ -57,6 +57,15 @@ assert before == ("libcuda.so" in open("/proc/self/maps").read())
     assert output(run([sys.executable, "-c", program + BACKEND])) == "darn"
 
 
+def test_checking_watches_operators_and_leaves_cpu_work_alone():
+    program = """
+import torch
+weight = torch.ones(3, requires_grad=True)
+torch.cat([weight * 2, weight.to_sparse().to_dense()]).sum().backward()
+print(weight.grad.tolist(), "watcher" in open("/proc/self/maps").read())"""
+    assert output(darn("run", "--check", "-c", program)) == "[3.0, 3.0, 3.0] True"
+
+
 def test_looking_for_torch_before_importing_it_still_installs():
     assert output(darn("run", "-c", f"import importlib.util as u; u.find_spec('torch'); {BACKEND}")) == "darn"
 
