@@ -1,5 +1,6 @@
 """Turns the results of compare.py into Markdown tables."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -128,8 +129,16 @@ def checked(results: Results) -> dict[str, str]:
         with_check, without = median(runs["darn_check"], key), median(runs["darn"], key)
         return f"{with_check / without:.2f}" if with_check and without else "failed"
 
-    rows = [[name, cost(runs, SECONDS), cost(runs, "reserved_mib")] for name, runs in results.items()]
-    return {"checked": table(["With --check over without", "Time", "Reserved"], rows)}
+    def agreement(runs: Runs) -> str:
+        """Poison that was read shows only here."""
+        first, *checks = [run["check"] for own in runs.values() for run in own] or [0]
+        return "agree" if all(math.isclose(check, first, rel_tol=1e-3) for check in checks) else "DIFFER"
+
+    rows = [
+        [name, cost(runs, SECONDS), cost(runs, "reserved_mib"), agreement(runs)]
+        for name, runs in results.items()
+    ]
+    return {"checked": table(["With --check over without", "Time", "Reserved", "Checksums"], rows)}
 
 
 def render(part: str, results: Results) -> dict[str, str]:

@@ -96,7 +96,8 @@ void trim() {
   darn::pinned::trim();
 }
 
-// It runs when Python has finished, so that ending the process here skips nothing of the program's.
+// It runs when Python, or a worker's target, has finished, so that ending the process here skips nothing of
+// the program's.
 void fail_if_faulty() {
   const darn_status status = darn_verify();
   if (status == DARN_OK) return;
@@ -145,6 +146,7 @@ NB_MODULE(_heap, module) {
   module.def("sleep", darn::sleep, no_gil);
   module.def("wake", darn::wake, no_gil);
   module.def("verify", darn::verify, no_gil);
+  module.def("fail_if_faulty", fail_if_faulty, no_gil);
   module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
   module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }

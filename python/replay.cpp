@@ -42,21 +42,24 @@ struct Replayed : ReplayReport {
   std::string backend;
 };
 
-// `backend` is as in the settings; "auto" falls back on the host.
+Replayed replay_with(Settings settings, const Trace& trace, int passes) {
+  Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
+  if (!created.ok() && settings.backend == Backend::kAuto) {
+    settings.backend = Backend::kHost;
+    created = make_allocator(settings);
+  }
+  const std::unique_ptr<Allocator> allocator = unwrap(std::move(created));
+  return {unwrap(replay(*allocator, trace, passes)), allocator->driver().name()};
+}
+
+// A `backend` of "auto" leaves the choice to the settings.
 Replayed replay_trace(const Trace& trace, const std::string& backend, const std::optional<std::string>& limit,
                       int passes) {
   Settings settings = unwrap(settings_from_environment());
   settings.check = false;  // it would touch every page, and a trace has no bugs to find
   if (limit) settings.limit = unwrap(parse_amount(*limit));
   if (backend != "auto") settings = unwrap(parse_settings("backend:" + backend, settings));
-
-  Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
-  if (!created.ok() && backend == "auto") {
-    settings.backend = Backend::kHost;
-    created = make_allocator(settings);
-  }
-  const std::unique_ptr<Allocator> allocator = unwrap(std::move(created));
-  return {unwrap(replay(*allocator, trace, passes)), allocator->driver().name()};
+  return replay_with(settings, trace, passes);
 }
 
 }  // namespace
@@ -78,6 +81,10 @@ NB_MODULE(_replay, module) {
   module.def("check_pickle", [](const nb::bytes& data) { check(check_pickle({data.c_str(), data.size()})); });
   module.def("parse_trace",
              [](const nb::bytes& text) { return unwrap(parse_trace({text.c_str(), text.size()})); });
+  module.def(
+      "replay_by_default",
+      [](const Trace& trace) { return replay_with({.backend = Backend::kHost}, trace, 1); },
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("replay", replay_trace, nb::arg("trace"), nb::arg("backend"), nb::arg("limit").none(),
              nb::arg("passes"), nb::call_guard<nb::gil_scoped_release>());
 }

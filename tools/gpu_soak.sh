@@ -6,6 +6,7 @@ library=$(find "$PWD/.venv" -name libdarn.so.1)
 nvcc -std=c++20 -O2 -arch=native -Iinclude tests/gpu/soak.cu -Xlinker "$library,-rpath,${library%/*}" -o build/soak
 
 status=0
-compute-sanitizer --error-exitcode 1 build/soak 10 1024 || status=1
+# darn asks the driver questions that it may answer with an error; the soak checks its own calls.
+compute-sanitizer --error-exitcode 99 --report-api-errors no build/soak 10 1024 --sanitized || status=1
 build/soak "${1:-300}" 16384 || status=1
 exit $status

@@ -203,8 +203,8 @@ DARN_API darn_status darn_wake(const char* tag) DARN_NOEXCEPT;
 
 /* ---- Checking ---- */
 
-/* With the setting `check`: waits for the devices, verifies every red zone and all freed memory, and fails if
- * this or an earlier check has found a fault. Each fault is also reported on standard error. */
+/* Needs the setting `check`. It waits for the devices, verifies every red zone and all freed memory, and
+ * fails if this or an earlier check has found a fault. Each fault is also reported on standard error. */
 DARN_API darn_status darn_verify(void) DARN_NOEXCEPT;
 
 /* With that setting: tells darn that work which reads or writes the block has just been queued on `stream`, a

@@ -56,11 +56,9 @@ def run(
         typer.Option("--check", help="Report overruns, writes after free and missing record_stream. Slow."),
     ] = False,
     report: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Write a page that says where the memory went.")
+        str | None, typer.Option(metavar="OUT", help="Write a page that says where the memory went.")
     ] = None,
-    trace: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Write a trace for `darn replay`.")
-    ] = None,
+    trace: Annotated[str | None, typer.Option(metavar="OUT", help="Write a trace for `darn replay`.")] = None,
 ) -> None:
     """Run a program, and the Python processes that it starts, on darn: PyTorch, CuPy and Numba alike."""
     _launch.launch(program, check, report, trace)
@@ -75,9 +73,7 @@ def info() -> None:
 @app.command()
 def explain(
     file: Recorded,
-    html: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Also write a self-contained page.")
-    ] = None,
+    html: Annotated[str | None, typer.Option(metavar="OUT", help="Also write a self-contained page.")] = None,
     device: DeviceChoice = None,
 ) -> None:
     """Say where a recorded job's memory went, and what darn would have reserved."""
@@ -107,7 +103,9 @@ def replay(
     trace = files.read_trace(file, device)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the loop is in C++, where Python's handler cannot run
     try:
-        result = _replay.replay(trace, backend.value, limit, repeat)
+        result = _replay.replay(
+            trace, backend.value, limit and limit.encode(errors="replace").decode(), repeat
+        )
     except (ValueError, RuntimeError) as error:
         raise DarnError(str(error)) from None
     print(_as_json(result) if as_json else _as_text(result))
@@ -145,6 +143,12 @@ def _as_text(result: _replay.Replayed) -> str:
 
 def main() -> None:
     try:
-        app(prog_name="darn")
+        try:
+            app(prog_name="darn")
+        finally:
+            print(end="", flush=True)
     except DarnError as error:
+        sys.exit(f"darn: {error}")
+    except OSError as error:
+        sys.stdout = None  # or Python would report it again, as it flushes
         sys.exit(f"darn: {error}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import _library
 
-JOURNAL = "DARN_JOURNAL"  # the folder in which `darn run` collects the record of each process
+JOURNAL = "DARN_JOURNAL"  # the folder in which `darn run` collects the journal of each process
 
 
 def is_checking() -> bool:
@@ -27,7 +27,27 @@ def _start() -> None:
 
     _heap.write_stacks(True)
     atexit.register(_heap.write_stacks, False)
-    _heap.verify_at_exit()
+    if is_checking():
+        _heap.verify_at_exit()
+        _verify_at_workers_exit()
+
+
+def _verify_at_workers_exit() -> None:
+    """A forked worker of multiprocessing skips Python's shutdown, and forgets its parent's finalizers."""
+    import multiprocessing.util
+
+    from . import _heap
+
+    def finish() -> None:
+        print(end="", flush=True)
+        _heap.fail_if_faulty()
+
+    def arrange(_: object = None) -> None:
+        multiprocessing.util.Finalize(None, finish, exitpriority=-100)
+
+    multiprocessing.util.register_after_fork(_heap, arrange)
+    if multiprocessing.parent_process() is not None:
+        arrange()
 
 
 def watch_torch() -> None:

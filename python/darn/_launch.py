@@ -1,5 +1,6 @@
 """Starts a program so that all of its Python processes use darn."""
 
+import difflib
 import os
 import shutil
 import signal
@@ -12,8 +13,10 @@ from typing import NoReturn
 from . import _library
 from ._errors import DarnError
 
+_OPTIONS = ("--check", "--report", "--trace")
 
-def launch(arguments: Sequence[str], check: bool, report: Path | None, trace: Path | None) -> NoReturn:
+
+def launch(arguments: Sequence[str], check: bool, report: str | None, trace: str | None) -> NoReturn:
     """Becomes the program, so that its signals, streams and exit code are its own, unless it is recorded."""
     _library.check_settings()
     command = _command(arguments)
@@ -22,8 +25,7 @@ def launch(arguments: Sequence[str], check: bool, report: Path | None, trace: Pa
     entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
     if check:
-        settings = environment.get("DARN_CONFIG", "").replace('"', "").replace("'", "")
-        environment["DARN_CONFIG"] = f"{settings},check:on"
+        environment["DARN_CONFIG"] = environment.get("DARN_CONFIG", "") + ",check:on"
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -35,11 +37,18 @@ def launch(arguments: Sequence[str], check: bool, report: Path | None, trace: Pa
 
         _record.run(command, environment, report, trace)
     except OSError as error:
-        raise DarnError(f"cannot run {arguments[0]!r}: {error.strerror}") from None
+        cause = error.strerror
+        if isinstance(error, FileNotFoundError) and Path(command[0]).exists():
+            cause = "its #! line names no program here, or ends in a carriage return"
+        raise DarnError(f"cannot run {arguments[0]!r}: {cause}") from None
 
 
 def _command(arguments: Sequence[str]) -> list[str]:
     first, *rest = arguments
+    if near := first.startswith("--") and difflib.get_close_matches(
+        first.partition("=")[0], _OPTIONS, 1, 0.75
+    ):
+        raise DarnError(f"there is no option {first!r}; did you mean {near[0]}?")
     if first.startswith("-") or (first.endswith(".py") and Path(first).exists()):
         return [sys.executable, *arguments]
     # The scripts of darn's own environment are found even if it is not activated.
@@ -48,6 +57,10 @@ def _command(arguments: Sequence[str]) -> list[str]:
         return [program, *rest]
     if os.access(first, os.X_OK) and Path(first).is_file():
         return [str(Path(first).absolute()), *rest]
+    if first.endswith((".sh", ".bash")) and Path(first).is_file():
+        raise DarnError(
+            f"cannot run {first!r}: it is not executable; use `chmod +x`, or `darn run bash FILE`"
+        )
     if first and Path(first).exists():
         return [sys.executable, *arguments]
     raise DarnError(f"cannot run {first!r}: there is no such file or command")

@@ -9,26 +9,29 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from . import _outputs
 from ._diagnosis import JOURNAL
 from ._errors import DarnError
 from ._explain import journals
 
+Writer = Callable[[journals.Source, Path], None]
 _PASSED_ON = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 
 
 def run(
-    command: Sequence[str], environment: dict[str, str], report: Path | None, trace: Path | None
+    command: Sequence[str], environment: dict[str, str], report: str | None, trace: str | None
 ) -> NoReturn:
-    writers = [(trace, journals.write_trace), (report, journals.write_report)]
-    outputs = [(path.absolute(), write) for path, write in writers if path is not None]
+    outputs: list[tuple[Path, Writer]] = []
+    if trace is not None:
+        outputs.append((_outputs.choose(trace, "--trace", _outputs.TRACE), journals.write_trace))
+    if report is not None:
+        outputs.append((_outputs.choose(report, "--report", _outputs.PAGE), journals.write_report))
     if len({path.resolve() for path, _ in outputs}) < len(outputs):
         raise DarnError("--report and --trace name the same file")
-    for path, _ in outputs:
-        _check_output(path, command)
-    with tempfile.TemporaryDirectory(
-        prefix=".darn-", dir=outputs[0][0].parent, ignore_cleanup_errors=True
-    ) as folder:
+    beside = outputs[0][0].parent if os.access(outputs[0][0].parent, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=".darn-", dir=beside, ignore_cleanup_errors=True) as folder:
         code = _supervise(command, {**environment, JOURNAL: folder})
+        print("darn: the job has ended; writing what was recorded", file=sys.stderr)
         sources = journals.find_sources(Path(folder))
         written = [_write_each(sources, path, write) for path, write in outputs]
     if code < 0:
@@ -38,17 +41,10 @@ def run(
     sys.exit(code or not all(written))
 
 
-def _check_output(path: Path, command: Sequence[str]) -> None:
-    """A mistake must show before the job has run, and a forgotten OUT must not cost a script."""
-    is_argument = path.exists() and any(Path(part).absolute() == path for part in command if part)
-    if path.suffix == ".py" or is_argument:
-        raise DarnError(f"{path} is part of the program; name a file to write after --report or --trace")
-    if path.is_dir():
-        raise DarnError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise DarnError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-        raise DarnError(f"cannot write {path}: permission denied")
+def _finish_first(_number: int, _frame: object) -> None:
+    print("darn: still writing; a second signal gives the recording up", file=sys.stderr)
+    for number in _PASSED_ON:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 def _supervise(command: Sequence[str], environment: dict[str, str]) -> int:
@@ -56,22 +52,21 @@ def _supervise(command: Sequence[str], environment: dict[str, str]) -> int:
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    job = os.posix_spawn(command[0], command, environment, setsigmask=mask)
+    job = os.posix_spawn(command[0], list(command), environment, setsigmask=mask)
     while (ended := os.waitpid(job, os.WNOHANG))[0] == 0:
         received = signal.sigwaitinfo(awaited)
-        if (
-            received.si_signo in _PASSED_ON and received.si_code <= 0
-        ):  # a terminal's reach the job by themselves
+        from_terminal = received.si_code > 0  # such a signal reaches the job by itself
+        if received.si_signo in _PASSED_ON and not from_terminal:
             os.kill(job, received.si_signo)
     while signal.sigtimedwait(awaited, 0):
         pass
+    for number in _PASSED_ON:
+        signal.signal(number, _finish_first)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return os.waitstatus_to_exitcode(ended[1])
 
 
-def _write_each(
-    sources: Sequence[journals.Source], path: Path, write: Callable[[journals.Source, Path], None]
-) -> bool:
+def _write_each(sources: Sequence[journals.Source], path: Path, write: Writer) -> bool:
     if not sources:
         print(f"darn: the job allocated nothing through darn, so {path} is not written", file=sys.stderr)
     succeeded = True

@@ -79,9 +79,7 @@ def build_watcher(torch: Torch) -> Path:
     return build(torch, "watcher", [_WATCHER], list(_ADAPTER.glob("*.hpp")))
 
 
-def build(
-    torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path] = (), links: Sequence[str] = ()
-) -> Path:
+def build(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path] = ()) -> Path:
     """A cached shared library that may use torch's c10 and darn's public interface."""
     facts = [
         torch.version,
@@ -89,7 +87,6 @@ def build(
         str(torch.cuda or torch.hip),
         str(torch.cxx11_abi),
         os.uname().machine,
-        *links,
     ]
     key = _build.fingerprint(facts, [*sources, *headers, *_INCLUDE.glob("darn/*"), Path(__file__)])
 
@@ -103,9 +100,7 @@ def build(
         files = (
             _hipify.translate([*sources, *headers], output.parent)[: len(sources)] if torch.hip else sources
         )
-        _build.compile_library(
-            output, files, compile_flags(torch), [*libraries, str(_library.LIBRARY), *links]
-        )
+        _build.compile_library(output, files, compile_flags(torch), [*libraries, str(_library.LIBRARY)])
 
     notice = f"compiling the {name} for torch {torch.version}; this happens once and takes under a minute"
     return _build.cached(f"{name}-torch{torch.version}-{key}.so", notice, compile_to)

@@ -85,7 +85,7 @@ Status DeviceAllocator::trim(std::optional<darn_pool_id> id) {
   drop_failed_captures();
   finish_pending_frees();
   const auto choose = [&](const Pool& pool) {
-    return id ? key_of(pool.id) == key_of(*id) : is_default(pool.id) || pool.is_unused();
+    return id ? key_of(pool.id) == key_of(*id) : pool.yields_idle_memory();
   };
   const auto can_give = [&](const auto& entry) {
     return choose(entry.second) && entry.second.holds_idle_memory();
@@ -140,8 +140,7 @@ Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena
   DARN_TRY(drain(call.lock));
   if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
-  DARN_TRY(release_pools(
-      call, [&](const Pool& pool) { return &pool == &own || is_default(pool.id) || pool.is_unused(); }));
+  DARN_TRY(release_pools(call, [&](const Pool& pool) { return &pool == &own || pool.yields_idle_memory(); }));
   return grow(call, arena, requested);
 }
 

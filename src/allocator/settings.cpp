@@ -119,7 +119,16 @@ Key size(Field field) {
   return key(field, parse_bytes, print_bytes);
 }
 
-Key amount(Amount Settings::* member) { return key(member, parse_amount, print_amount); }
+// Nobody means a limit of 80 bytes.
+Key amount(Amount Settings::* member) {
+  const auto parse = [](std::string_view text) -> Result<Amount> {
+    DARN_LET(parsed, parse_amount(text));
+    if (parsed.bytes == 0 || parsed.bytes >= kKiB) return parsed;
+    return Status(DARN_INVALID_ARGUMENT,
+                  concat("that is ", parsed.bytes, " bytes; add a unit such as GiB or %"));
+  };
+  return key(member, parse, print_amount);
+}
 
 Choices<Key> keys() {
   return {
@@ -155,19 +164,22 @@ Choices<Key> keys() {
   };
 }
 
-// An environment file keeps the quotes that a shell would remove.
-std::string_view unquote(std::string_view text) {
-  text = trim_spaces(text);
-  const bool quoted =
-      text.size() >= 2 && text.front() == text.back() && (text.front() == '"' || text.front() == '\'');
-  return quoted ? text.substr(1, text.size() - 2) : text;
+// Up to the next separator, or to the next key if only spaces come before that.
+std::string_view first_item(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t";
+  const std::string_view item = text.substr(0, text.find_first_of(",;\n"));
+  const std::size_t own = item.find_first_of(":=");
+  const std::size_t next = own == item.npos ? own : item.find_first_of(":=", own + 1);
+  if (next == item.npos) return item;
+  const std::size_t space = item.find_last_of(kSpaces, item.find_last_not_of(kSpaces, next - 1));
+  return space != item.npos && space > own ? item.substr(0, space) : item;
 }
 
 Status apply(Settings& settings, std::string_view item) {
   const std::size_t separator = item.find_first_of(":=");
   DARN_LET(found, choose(trim_spaces(item.substr(0, separator)), keys()));
   const std::string_view value =
-      separator == std::string_view::npos ? "" : unquote(item.substr(separator + 1));
+      separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
   if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
   return found.set(settings, value);
 }
@@ -207,9 +219,11 @@ Result<Amount> parse_amount(std::string_view text) {
 }
 
 Result<Settings> parse_settings(std::string_view text, Settings settings) {
-  text = unquote(text);
+  std::string unquoted(text);  // an environment file keeps the quotes that a shell would remove
+  std::erase_if(unquoted, [](char letter) { return letter == '"' || letter == '\''; });
+  text = unquoted;
   while (!text.empty()) {
-    const std::string_view raw = text.substr(0, text.find_first_of(",;\n"));
+    const std::string_view raw = first_item(text);
     text.remove_prefix(std::min(text.size(), raw.size() + 1));
     const std::string_view item = trim_spaces(raw);
     if (item.empty()) continue;

@@ -67,7 +67,7 @@ std::string awaited_by(const std::vector<StreamUse>& uses) {
   if (uses.empty()) return "the check";
   const StreamHandle first = uses.front().stream.handle;
   if (first == StreamHandle::kAny) return "the whole device";
-  return concat("stream ", format_address(static_cast<Address>(first)), uses.size() > 1 ? " and others" : "");
+  return concat(name_of(first), uses.size() > 1 ? " and others" : "");
 }
 
 }  // namespace

@@ -163,7 +163,7 @@ Status DeviceAllocator::prepare_wake(const Tag& tag) {
   };
   if (admit().ok()) return {};
   DARN_TRY(drain(call.lock));
-  DARN_TRY(release_pools(call, [](const Pool& pool) { return is_default(pool.id) || pool.is_unused(); }));
+  DARN_TRY(release_pools(call, &Pool::yields_idle_memory));
   return admit();
 }
 

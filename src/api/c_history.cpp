@@ -40,6 +40,8 @@ darn_status darn_snapshot(int device, const darn_pool_id* pool,
 }
 
 darn_status darn_verify() noexcept {
+  if (const Result<Settings> settings = Process::settings(); !settings.ok() || !settings->check)
+    return conclude({DARN_INVALID_STATE, "checking is off; use `darn run --check`, or the setting `check`"});
   Allocator* allocator = Process::allocator_if_running();
   return allocator == nullptr ? DARN_OK : conclude(allocator->verify());
 }

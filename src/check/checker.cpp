@@ -17,10 +17,6 @@ constexpr std::size_t kMostReports = 20;
 // A small block counts for more than its size, which bounds the number that are held.
 std::size_t weight(const Block& block) { return std::max(block.size, 256 * kKiB); }
 
-std::string name_of_stream(StreamHandle stream) {
-  return concat("stream ", format_address(static_cast<Address>(stream)));
-}
-
 }  // namespace
 
 Status Checker::admit(const Arena& arena, Block& block, std::size_t requested, Stack stack) {
@@ -118,7 +114,7 @@ void Checker::look_for_race(Lock& lock, const Stream& owner, std::vector<Checked
       timeline_.discard(use.ticket);
       if (!raced) continue;
       report(block,
-             concat("use without record_stream: ", name_of_stream(use.stream.handle),
+             concat("use without record_stream: ", name_of(use.stream.handle),
                     " still had work on the block when its own stream could reuse it"),
              use.stack);
     }
@@ -178,7 +174,7 @@ Status Checker::verify_all() {
 void Checker::report(const Checked& block, const std::string& finding, const Stack& used_at) {
   std::string text = concat(finding, "\n  The block: ", block.requested.size(), " bytes at ",
                             format_address(block.requested.begin), ", on GPU ", block.arena->device, ", ",
-                            name_of_stream(block.arena->stream.handle));
+                            name_of(block.arena->stream.handle));
   if (++findings_ == 1) first_finding_ = finding;
   if (findings_ > kMostReports) return;
   for (const auto& [title, stack] :

@@ -19,7 +19,7 @@ thread_local std::size_t noted_stack = 0;
 Result<std::unique_ptr<Journal>> Journal::open(const std::string& folder) {
   Descriptor file(
       ::open(concat(folder, "/", getpid()).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  DARN_TRY(check_system(file.is_open(), "opening the record of this job"));
+  DARN_TRY(check_system(file.is_open(), "opening the journal"));
   return std::make_unique<Journal>(std::move(file));
 }
 
@@ -46,10 +46,10 @@ void Journal::note_stack() {
   write_line(concat("stack ", noted_stack, "\t", frames, "\n"));
 }
 
-// A record with a gap would mislead, so it ends at the first failure.
+// A journal with a gap would mislead, so it ends at the first failure.
 void Journal::write_line(const std::string& line) {
   if (!file_.is_open() || write(file_.get(), line.data(), line.size()) == std::ssize(line)) return;
-  std::fputs("darn: cannot write any more of this job's record, so it ends here; is the disk full?\n",
+  std::fputs("darn: cannot write any more of this job's journal, so it ends here; is the disk full?\n",
              stderr);
   file_ = Descriptor();
 }

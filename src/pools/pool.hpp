@@ -67,6 +67,7 @@ class Pool {
   const Strategy& strategy() const { return *strategy_; }
 
   bool is_unused() const { return use_count == 0 && !is_routed; }
+  bool yields_idle_memory() const { return is_default(id) || is_unused(); }  // to a trim, or to recovery
   bool is_empty() const { return reserved.all.current == 0 && sleeping_bytes() == 0; }
   bool is_asleep() const { return tag != nullptr && tag->asleep; }
   std::size_t sleeping_bytes() const { return heap_ == nullptr ? 0 : heap_->pages().sleeping_bytes(); }

@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 
+#include "base/text.hpp"
 #include "driver/driver.hpp"
 
 namespace darn::core {
@@ -29,5 +30,9 @@ struct Stream {
 
 // Stands for all streams of a device, so only a fence or a device-wide wait gets past its work.
 inline constexpr Stream kAnyStream{.key = {~std::uint64_t{0}, 0}, .handle = StreamHandle::kAny};
+
+inline std::string name_of(StreamHandle stream) {
+  return "stream " + format_address(static_cast<Address>(stream));
+}
 
 }  // namespace darn::core

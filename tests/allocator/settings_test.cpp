@@ -12,6 +12,14 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
   EXPECT_EQ(settings.pending_budget, 1536 * kMiB);
 }
 
+TEST(Settings, QuotesAndSeparatorsMakeNoDifference) {
+  const auto clean = print_settings(must(parse_settings("limit:2G,strategy:bins", {})));
+  for (const char* text :
+       {R"("limit:2G","strategy:bins")", "limit:2 G strategy : bins", "'limit=2G\r\nstrategy=\"bins\"'"}) {
+    EXPECT_EQ(print_settings(must(parse_settings(text, {}))), clean) << text;
+  }
+}
+
 TEST(Settings, EveryUnitIsAPowerOf1024) {
   for (const char* text : {"2G", "2gb", "2Gi", "2 GiB", "2048M", "2097152k", "2147483648", "2147483648B"}) {
     EXPECT_EQ(must(parse_amount(text)).bytes, 2 * kGiB) << text;
@@ -28,6 +36,7 @@ TEST(Settings, AMistakeIsNamedWithTheNearestRightWord) {
            {"limit:nan", "'nan' is not a size"},
            {"limit:5X", "'5X' is not a size"},
            {"limit:0.8", "add a unit"},
+           {"headroom:10", "that is 10 bytes; add a unit"},
            {"limit:120%", "more than 100%"},
            {"limit:1e30G", "larger than any device"},
            {"pending_budget:5%", "not a percentage"},

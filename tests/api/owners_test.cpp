@@ -72,6 +72,23 @@ TEST(Scopes, APoolTakesItsSegmentsFromTheCallersFunctions) {
   EXPECT_EQ(darn_resume_driver(), DARN_INVALID_STATE);
 }
 
+TEST(Scopes, ATagSleepsButNotWhileACaptureIsAnnounced) {
+  const darn::Device device(0);
+  const darn::Buffer staging = darn::Buffer::pinned(1, 0);
+  const darn::Scope tagged = darn::tag("scoped");
+  const darn::Buffer block(device, 1);
+  *staging.data<char>() = 'x';
+  device.copy_async(block.data(), staging.data(), 1, nullptr);
+  {
+    const darn::Scope capture = darn::announce_capture(device);
+    EXPECT_THROW(darn::sleep("scoped", true), darn::Error);
+  }
+  darn::sleep("scoped", true);
+  darn::wake("scoped");
+  EXPECT_EQ(*block.data<char>(), 'x');
+  EXPECT_THROW(darn::verify(), darn::Error);  // checking is off
+}
+
 TEST(PinnedResource, ServesContainersAndAnyAlignment) {
   darn::PinnedResource resource;
   {

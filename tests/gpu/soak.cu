@@ -1,7 +1,9 @@
 // Eight threads on sixteen streams churn near the memory limit. Kernels stamp and verify every word of every
 // block while the host runs ahead.
 //
-//   soak SECONDS LIMIT_MIB
+//   soak SECONDS LIMIT_MIB [--sanitized]
+//
+// A sanitizer is slow and keeps memory of its own, so under one only the words and darn's own memory count.
 
 #include <unistd.h>
 
@@ -145,7 +147,8 @@ Resources churn(double seconds, size_t limit) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count != 3) return std::puts("usage: soak SECONDS LIMIT_MIB"), 2;
+  if (count < 3) return std::puts("usage: soak SECONDS LIMIT_MIB [--sanitized]"), 2;
+  const bool sanitized = count > 3;
   const double seconds = std::stod(arguments[1]);
   const size_t limit = std::stoull(arguments[2]) << 20;
   kGpu.set_limit(limit);
@@ -158,9 +161,11 @@ int main(int count, char** arguments) {
   const darn::Stats stats = kGpu.stats();
   std::printf("%llu blocks, %llu refused, %ld stitches, %ld hand-overs, %ld recoveries, %llu wrong words\n",
               blocks_made.load(), refusals.load(), stats.stitches, stats.hand_overs, stats.recoveries, wrong);
-  const bool exercised = stats.stitches > 0 && stats.hand_overs + stats.recoveries > 0;
-  const bool returned = stats.reserved_bytes.all.current == 0 && after.device_mib <= before.device_mib + 8 &&
-                        after.descriptors == before.descriptors &&
-                        after.resident_mib <= before.resident_mib + 32;
+  const bool exercised = stats.stitches > 0 && (sanitized || (stats.recoveries > 0 && refusals > 0));
+  const bool level = after.device_mib <= before.device_mib + 8 && after.descriptors == before.descriptors &&
+                     after.resident_mib <= before.resident_mib + 32;
+  const bool returned = stats.reserved_bytes.all.current == 0 && (sanitized || level);
+  if (!exercised) std::puts("FAILED: the run did not reach the limit");
+  if (!returned) std::puts("FAILED: memory or descriptors did not come back");
   return wrong == 0 && exercised && returned ? 0 : 1;
 }

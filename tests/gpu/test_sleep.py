@@ -58,7 +58,9 @@ def test_waking_with_contents_takes_little_longer_than_the_copy(torch, buffer):
     for _ in range(3):
         copies.append(seconds(lambda: target.copy_(pinned)))
         darn.sleep("weights")
+        in_driver = darn.stats()["driver_ns"]
         wakes.append(seconds(lambda: darn.wake("weights")))
+        print(f"{(darn.stats()['driver_ns'] - in_driver) / 1e6:.0f} ms of a wake went into mapping")
     print(f"copies {copies}, wakes {wakes}")
     assert all(weight.eq(i).all() for i, weight in enumerate(weights))
     assert sorted(wakes)[1] <= 1.25 * sorted(copies)[1]

@@ -46,6 +46,27 @@ def test_a_write_after_free_has_both_stacks_and_can_be_asked_for_early(tmp_path)
     assert f"Freed at:\n    {tmp_path}/job.py:9 in drop\n" in done.stderr
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_is_checked_when_it_ends(method, tmp_path):
+    program = f"""
+        import ctypes, multiprocessing
+        from darn import _diagnosis, _heap
+        _diagnosis.prepare()
+        def overrun():
+            block = _heap.allocate(0, 8, 0, None)
+            ctypes.memset(block.ptr, 0, 9)
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context({method!r}).Process(target=overrun)
+            worker.start(), worker.join(), print(worker.exitcode)"""
+    done = darn("run", "--check", write(tmp_path / "job.py", program), env=ON_HOST)
+    assert output(done) == "1"
+    assert "overrun: byte 8" in done.stderr
+
+
+def test_verifying_without_checking_is_an_error():
+    assert "checking is off" in darn("run", "-c", "import darn; darn.verify()").stderr
+
+
 @pytest.mark.parametrize("checking", [[], ["--check"]])
 def test_ctrl_c_ends_a_job_whose_threads_are_allocating(checking, tmp_path):
     lines = """

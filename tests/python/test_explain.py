@@ -5,12 +5,14 @@ import os
 import pickle
 import re
 import shutil
+import subprocess
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from processes import ROOT, TRACES, darn, error, output, replay, run
+from processes import DARN, ROOT, TRACES, darn, error, output, replay, run
 
 MIB = 1 << 20
 SAVED = ROOT.parent / "shared/snapshots"
@@ -142,6 +144,10 @@ BAD_FILES = {
     "pickle is damaged": b"\x80\x04Nr\xff\xff\xff\x7f.",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
     "is no event": b"\x89PNG\r\n",
+    "JSON": b'{"traceEvents": []}',
+    "a web page": b"<!DOCTYPE html>",
+    "tar archive": gzip.compress(bytes(257) + b"ustar"),
+    "older than protocol 2": pickle.dumps({"segments": []}, 0),
 }
 
 
@@ -157,7 +163,18 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(tmp_path, cause):
 def test_the_page_never_replaces_the_file_it_explains(tmp_path):
     path = save(tmp_path / "s", leaky_job())
     assert "would overwrite" in error(darn("explain", path, "--html", path))
+    assert "would overwrite" in error(darn("explain", "--html", path, save(tmp_path / "next", leaky_job())))
     assert pickle.loads(path.read_bytes()) == leaky_job()
+
+
+def test_settings_do_not_change_an_explanation(tmp_path):
+    path = save(tmp_path / "s", leaky_job())
+    assert output(darn("explain", path, env={"DARN_CONFIG": "strategy:bins"})) == output(
+        darn("explain", path)
+    )
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*DARN, "explain", path], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert error(done) == "darn: [Errno 28] No space left on device\n"
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

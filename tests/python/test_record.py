@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -46,6 +47,25 @@ def test_both_files_are_written_however_the_job_ends(ending, code, record, tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.py", "out.html", "out.trace.xz"]
 
 
+def test_earlier_outputs_are_replaced_and_sleep_is_not_taken_for_stitching(record, tmp_path):
+    output(record())
+    lines = ["import darn", "with darn.tag('kv'): kv = load_weights(20)", "darn.sleep('kv', False)"]
+    output(record("\n".join([*lines, "load_weights(20)"])))
+    page = (tmp_path / "out.html").read_text()
+    assert "20.0 MiB of the live peak was asleep" in page
+    assert "times live" not in page
+
+
+def test_one_signal_does_not_stop_the_writing(tmp_path, monkeypatch):
+    script = write(tmp_path / "job.py", JOB.format("for _ in range(30_000): load_weights(1)"))
+    monkeypatch.setenv("DARN_CONFIG", ON_HOST["DARN_CONFIG"])
+    with subprocess.Popen([*DARN, "run", "--report", tmp_path / "r", script], stderr=subprocess.PIPE) as job:
+        assert b"the job has ended" in job.stderr.readline()
+        job.terminate()
+        assert b"still writing" in job.stderr.read()
+    assert (tmp_path / "r").read_text().endswith("</html>\n")
+
+
 def test_each_process_gets_a_file_and_the_busiest_gets_the_name(record, tmp_path):
     child = "from darn import _heap; _heap.allocate(0, 512, 0, None)"
     output(record(f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}])", ["--trace", "t"]))
@@ -69,7 +89,10 @@ def test_a_signal_reaches_the_job_and_the_file_is_still_written(tmp_path, monkey
         (["--report", "absent/out.html"], "there is no folder"),
         (["--trace", "."], "it is a folder"),
         (["--trace", "x", "--report", "./x"], "the same file"),
-        (["--report", "job.py"], "is part of the program"),
+        (["--report", "job.py"], "would overwrite"),
+        (["--trace", sys.executable], "would overwrite"),
+        (["--trace", "sh"], "needs a file to write"),
+        (["--report", "--check"], "needs a file to write"),
     ],
 )
 def test_a_bad_output_is_named_before_the_job_runs(options, cause, record):

@@ -3,7 +3,7 @@ import lzma
 
 import pytest
 
-from processes import ROOT, darn, error, output, replay
+from processes import ROOT, TRACES, darn, error, output, replay
 from trace_targets import check_bundled_traces
 
 TEXT = "a 0 3000000 0\na 1 100 1\nf 0\ns\n"
@@ -90,3 +90,7 @@ def test_without_a_gpu_auto_falls_back_and_cuda_says_why_not(trace):
     assert replay(trace, env=hidden)["backend"] == "host"
     message = error(darn("replay", trace, "--backend", "cuda", env=hidden))
     assert "no NVIDIA driver" in message or "no CUDA-capable device" in message
+
+
+def test_a_backend_in_the_settings_is_never_replaced_by_the_host():
+    assert "HIP" in error(darn("replay", TRACES[0], env={"DARN_CONFIG": "backend:hip"}))

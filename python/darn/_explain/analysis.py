@@ -36,7 +36,7 @@ class Analysis:
     sites: list[Row]
     growth_span: str
     growth: list[Row]
-    darn: _replay.Replayed
+    darn: _replay.Replayed | None  # none of a job that ran under darn
 
 
 def analyse(recording: Recording) -> Analysis:
@@ -50,7 +50,7 @@ def analyse(recording: Recording) -> Analysis:
     held, counts = by_site(at_peak)
     sites = [Row(size, f"{site} ({counts[site]:,})") for site, size in held.most_common(MOST_ROWS)]
     waste = _waste(heap, stitched, max(reserved) - reserved[peak_time]) if reserved else []
-    darn = _replay.replay(recording.to_trace(), "host", None, 1)
+    darn = None if recording.under_darn else _replay.replay_by_default(recording.to_trace())
     return Analysis(
         recording, live, reserved, peak_time, at_peak, heap, stitched, waste, sites, *_growth(recording), darn
     )
@@ -103,7 +103,8 @@ def _occupy(segments: list[Segment], blocks: list[Block]) -> tuple[list[Occupied
             home.blocks.append(block)
         else:
             stitched += block.size
-    return heap, stitched
+    idle = sum(segment.size - sum(block.size for block in own) for segment, own in heap)
+    return heap, min(stitched, max(idle, 0))  # the rest is asleep
 
 
 def _waste(heap: list[Occupied], stitched: int, beyond_peak: int) -> list[Row]:

@@ -6,14 +6,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from .. import _outputs
 from .._errors import DarnError
 from . import analysis, files, page, text
-from .sites import printable
+from .words import printable
 
 
-def explain(file: Path, device: int | None, html: Path | None) -> None:
-    if html is not None and html.exists() and file.exists() and html.samefile(file):
-        raise DarnError(f"--html would overwrite {file}, the file to explain")
+def explain(file: Path, device: int | None, out: str | None) -> None:
+    html = None if out is None else _outputs.choose(out, "--html", _outputs.PAGE)
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -30,6 +30,6 @@ def explain(file: Path, device: int | None, html: Path | None) -> None:
     print(text.render(found).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if html is not None:
         try:
-            html.write_text(drawn, encoding="utf-8")
+            page.write(drawn, html)
         except OSError as error:
             raise DarnError(f"cannot write {printable(str(html))}: {error.strerror}") from None

@@ -8,6 +8,7 @@ import gzip
 import io
 import lzma
 import pickle
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,18 +21,28 @@ from .recording import Recording
 from .snapshots import from_snapshot
 
 MOST_BYTES = 4 << 30
+_OTHER_KINDS = {
+    rb".{257}ustar": "a tar archive; unpack it first",
+    rb"\s*(\{|\[)": "JSON, as a profiler writes, and neither a snapshot nor a trace",
+    rb"\s*<": "a web page; give the snapshot that it was made from",
+    rb"\(dp\d|\}q": "a pickle older than protocol 2; save it again with pickle's default",
+}
 
 
 def read_recording(path: Path, device: int | None = None) -> Recording:
     with _reading(path):
         data = _read(path)
-        return _load_snapshot(data, device) if _is_pickle(data) else Recording.from_trace(_parse_trace(data))
+        return (
+            _load_snapshot(data, device)
+            if _is_pickle(data)
+            else Recording.from_trace(_parse_trace(data, device))
+        )
 
 
 def read_trace(path: Path, device: int | None = None) -> _replay.Trace:
     with _reading(path):
         data = _read(path)
-        return _load_snapshot(data, device).to_trace() if _is_pickle(data) else _parse_trace(data)
+        return _load_snapshot(data, device).to_trace() if _is_pickle(data) else _parse_trace(data, device)
 
 
 @contextlib.contextmanager
@@ -77,7 +88,11 @@ def _unpack(file: io.BufferedReader) -> "IO[bytes] | io.BufferedIOBase":
         raise ValueError("it is compressed with zstd; unpack it first")
     if start.startswith(b"version https://git-lfs"):
         raise ValueError("it is only a Git LFS pointer; fetch the file with `git lfs pull`")
-    return _open_only_member(zipfile.ZipFile(file)) if start.startswith(b"PK\x03\x04") else file
+    if start.startswith(b"PK\x03\x04"):
+        return _open_only_member(
+            zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read(MOST_BYTES)))
+        )
+    return file
 
 
 def _open_only_member(archive: zipfile.ZipFile) -> IO[bytes]:
@@ -100,7 +115,12 @@ def _is_pickle(data: bytes) -> bool:
     return data.startswith(b"\x80")
 
 
-def _parse_trace(data: bytes) -> _replay.Trace:
+def _parse_trace(data: bytes, device: int | None) -> _replay.Trace:
+    for start, kind in _OTHER_KINDS.items():
+        if re.match(start, data[:300], re.DOTALL):
+            raise ValueError(f"it is {kind}")
+    if device:
+        raise ValueError(f"a trace has only one device, so there is no device {device}")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's redirection writes
         data = data.decode("utf-16", errors="replace").encode()
     return _replay.parse_trace(data)

@@ -1,13 +1,12 @@
 """Turns the journals of a job's processes into traces and reports. src/observe/journal.hpp has the format."""
 
 import collections
-import gzip
-import lzma
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
+from .._outputs import open_packed
 from . import analysis, page
 from .recording import Block, Recording, Resize, Segment, round_up
 
@@ -53,8 +52,7 @@ def _read(journal: Path, device: int | None = None) -> Iterator[list[str]]:
 def write_trace(source: Source, path: Path) -> None:
     live: dict[str, int] = {}
     streams: dict[str, int] = {}
-    opener: Callable[..., TextIO] = {".xz": lzma.open, ".gz": gzip.open}.get(path.suffix, open)  # type: ignore[assignment]
-    with opener(path, "wt") as out:
+    with open_packed(path, "wt") as out:
         for number, (action, *fields) in enumerate(_read(*source)):
             if action == _ALLOCATE:
                 _, address, size, stream, *_ = fields
@@ -69,7 +67,7 @@ def write_trace(source: Source, path: Path) -> None:
 
 
 def write_report(source: Source, path: Path) -> None:
-    path.write_text(page.render(analysis.analyse(_to_recording(source)), str(source)), encoding="utf-8")
+    page.write(page.render(analysis.analyse(_to_recording(source)), str(source)), path)
 
 
 def _to_recording(source: Source) -> Recording:

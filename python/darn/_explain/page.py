@@ -2,11 +2,14 @@
 
 import itertools
 from html import escape
+from pathlib import Path
 
+from .._outputs import open_packed
 from . import text
 from .analysis import Analysis, Occupied
 from .recording import Segment
-from .sites import format_bytes, printable, site_of
+from .sites import site_of
+from .words import format_bytes, printable
 
 WIDTH, HEIGHT, ROWS = 1000, 240, 16
 STYLE = """
@@ -33,13 +36,18 @@ def render(analysis: Analysis, name: str) -> str:
 """
 
 
+def write(page: str, path: Path) -> None:
+    with open_packed(path, "wb") as file:
+        file.write(page.encode())
+
+
 def _table(section: text.Section) -> str:
     rows = "".join(f"<tr><td>{format_bytes(size)}<td>{escape(label)}" for size, label in section.rows)
     return f"<h2>{escape(section.title)}</h2>" + (f"<table>{rows}</table>" if rows else "<p>Nothing.</p>")
 
 
 def _timeline(analysis: Analysis) -> str:
-    darn = analysis.darn.peak_reserved_bytes
+    darn = analysis.darn.peak_reserved_bytes if analysis.darn else max(analysis.reserved)
     top = max(darn, *analysis.live, *analysis.reserved, 1)
 
     def y(size: int) -> str:

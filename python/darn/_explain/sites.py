@@ -5,19 +5,10 @@ import re
 from collections.abc import Iterable
 
 from .recording import Block
+from .words import format_bytes, printable
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3")
 _TORCH = re.compile(r"[/\\]torch[/\\]|[/\\]lib[/\\]python3[.\d]*[/\\][^/\\]*$")
-
-
-def format_bytes(size: float) -> str:
-    unit, name = (1 << 20, "MiB") if abs(size) >= 1 << 20 else (1 << 10, "KiB")
-    return f"{size / unit:,.1f} {name}"
-
-
-def printable(text: object) -> str:
-    """A file's text, without what a terminal would obey."""
-    return "".join(c if c.isprintable() else "?" for c in text[:200]) if isinstance(text, str) else "?"
 
 
 def site_of(block: Block) -> str:

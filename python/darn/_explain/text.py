@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .analysis import Analysis, Row
-from .sites import format_bytes
+from .words import format_bytes
 
 
 class Section(NamedTuple):
@@ -23,6 +23,8 @@ def describe(analysis: Analysis) -> list[str]:
         sentences.append("The figures are those of the moment when it was taken.")
     elif analysis.live[0]:
         sentences.append(f"{format_bytes(analysis.live[0])} is older than the history.")
+    if recording.under_darn and (asleep := max(analysis.live) - analysis.reserved[analysis.peak_time]) > 0:
+        sentences.append(f"At least {format_bytes(asleep)} of the live peak was asleep.")
     if recording.refused:
         sentences.append(f"A request for {format_bytes(recording.refused[-1])} ran out of memory.")
     if recording.other_devices:
@@ -34,14 +36,14 @@ def sections(analysis: Analysis) -> list[Section]:
     live, darn = max(analysis.live), analysis.darn
 
     def beside_live(size: int, label: str) -> Row:
-        return Row(size, f"{label} ({size / live:.3f} times live)" if live else label)
+        return Row(size, f"{label} ({size / live:.3f} times live)" if 0 < live <= size else label)
 
     totals = [Row(live, "peak live")]
     if analysis.reserved:
         totals.append(beside_live(max(analysis.reserved), "peak reserved"))
-    if darn.out_of_memory and not analysis.recording.under_darn:
+    if darn and darn.out_of_memory:
         totals.append(Row(darn.peak_reserved_bytes, "darn had reserved when its replay ran out of memory"))
-    elif not analysis.recording.under_darn:
+    elif darn:
         totals.append(beside_live(darn.peak_reserved_bytes, "darn would have reserved"))
     found = [Section("Totals", totals)]
     if analysis.waste:
