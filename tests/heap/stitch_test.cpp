@@ -64,6 +64,16 @@ TEST(Stitch, CreatesOnlyTheShortfall) {
   EXPECT_EQ(rig.reserved(), reserved + 10 * kMiB);
 }
 
+TEST(Stitch, GivesItsNewPagesBackIfTheViewCannotBeMade) {
+  Rig rig;
+  rig.make_holes(2, 20 * kMiB);
+  const std::size_t held = rig.gpu.bytes_in_use();
+  rig.gpu.always_fail("reserve_addresses");
+  EXPECT_FALSE(rig->allocate(0, 60 * kMiB, kMain).ok());
+  rig.gpu.stop_failing();
+  EXPECT_EQ(rig.gpu.bytes_in_use(), held);
+}
+
 TEST(Stitch, StartsAndEndsInsidePages) {
   Rig rig;
   rig.allocate(kMiB);
