@@ -39,7 +39,7 @@ sanitize: setup
 fuzz: setup
 	@tools/fuzz.sh
 
-lint: test-cpp
+lint: setup
 	$(VENV_PYTHON) tools/lint.py
 
 format:

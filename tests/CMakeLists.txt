@@ -3,6 +3,10 @@ if(NOT TARGET GTest::gmock_main)
   message(FATAL_ERROR "The C++ tests need GoogleTest. On Debian or Ubuntu, install libgmock-dev.")
 endif()
 
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 # The fake driver, and the model that runs on it.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp model/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")
@@ -20,7 +24,6 @@ file(GLOB core_tests CONFIGURE_DEPENDS */*_test.cpp)
 list(FILTER core_tests EXCLUDE REGEX "/tests/(api|conformance|gpu)/[^/]+$")
 add_executable(core_test ${core_tests})
 target_link_libraries(core_test PRIVATE test_support GTest::gmock_main)
-target_precompile_headers(core_test PRIVATE <gmock/gmock.h>)
 target_compile_definitions(core_test PRIVATE DARN_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME core COMMAND core_test --gtest_brief=1)
 

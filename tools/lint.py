@@ -1,9 +1,11 @@
 """Runs every static check, or with --fix only the formatters.
 
-clang-tidy takes its flags from build/test, and needs a CUDA build of torch for the adapter.
+clang-tidy needs the headers of a CUDA build of torch, of HIP and of GoogleTest.
 """
 
+import collections
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,37 +33,44 @@ def sources(*suffixes: str) -> list[str]:
     return [str(path.relative_to(ROOT)) for path in paths if path.suffix in suffixes]
 
 
+def group_of(file: str) -> str:
+    """Most of clang-tidy's time goes into system headers, so files that share them are checked as one."""
+    folders = ("adapters", "src/driver/cuda", "src/driver/hip", "src", "tests/api")
+    if shared := next((folder for folder in folders if file.startswith(f"{folder}/")), None):
+        return shared
+    if re.match(r"tests/(?!conformance|gpu).*_test\.cpp|tests/(model|support)/", file):
+        return "tests"
+    return file
+
+
 def tidy_commands() -> list[Command]:
     import nanobind
 
     from darn import _torch_build
 
-    tidy = [clang_tool("clang-tidy"), "--quiet"]
-    torch = ["-Iinclude", *_torch_build.compile_flags(_torch_build.Torch.imported())]
-    binding = ["-Iinclude", "-Isrc", '-DDARN_VERSION=""', "-isystem", nanobind.include_dir()]
-    binding += ["-isystem", sysconfig.get_path("include")]
+    flags = [
+        "-I.",
+        "-Iinclude",
+        "-Isrc",
+        "-Itests",
+        *_torch_build.compile_flags(_torch_build.Torch.imported()),
+    ]
+    flags += ["-isystem", nanobind.include_dir(), "-isystem", sysconfig.get_path("include")]
+    flags += ['-DDARN_VERSION=""', '-DDARN_TESTS_FOLDER=""', "-DDARN_HAS_HIP", "-DDARN_HAS_NVTX"]
+    groups = collections.defaultdict(list)
+    for file in sources(".cpp", ".c"):
+        groups[file if file.endswith(".c") else group_of(file)].append(file)
 
-    def command(file: str) -> Command:
-        if file.startswith(("adapters/", "bench/", "tests/gpu/")):
-            return [*tidy, file, "--", "-std=c++20", "-Isrc", *torch]
-        if file.startswith("python/"):
-            return [*tidy, file, "--", "-std=c++20", *binding]
-        if file.startswith("tests/") and file.endswith(".cpp"):  # clang cannot read their precompiled header
-            return [
-                *tidy,
-                file,
-                "--",
-                "-std=c++20",
-                "-Iinclude",
-                "-Isrc",
-                "-Itests",
-                "-D__HIP_PLATFORM_AMD__",
-            ]
-        if file.startswith("examples/"):
-            return [*tidy, file, "--", "-Iinclude"]
-        return [*tidy, "-p", "build/test", file]
+    def command(name: str, files: list[str]) -> Command:
+        unit = Path(files[0])
+        if len(files) > 1:
+            unit = ROOT / "build/lint" / f"{name}.cpp"
+            unit.parent.mkdir(parents=True, exist_ok=True)
+            unit.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files))
+        own = ["-std=c++20"] * (unit.suffix == ".cpp") + ["-D__HIP_PLATFORM_AMD__"] * (name != "adapters")
+        return [clang_tool("clang-tidy"), "--quiet", str(unit), "--", *own, *flags]
 
-    return [command(file) for file in sources(".cpp", ".c")]
+    return [command(name, files) for name, files in sorted(groups.items(), key=lambda group: -len(group[1]))]
 
 
 def passes(command: Command) -> bool:

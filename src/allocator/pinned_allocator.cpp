@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A little more than the peak is let stand, so that a repeating program stops recutting.
-constexpr std::size_t kSlackShare = 10;
+constexpr std::size_t kPinnedSlackShare = 10;
 
 // Stale registrations may take this many times the reserved bytes in addresses. Beyond that darn unpins them
 // if the GPUs are idle, and otherwise grows without recutting.
@@ -107,7 +107,7 @@ Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
 
   const auto too_stale = [&] { return registrations_.stale_bytes() > kStalePerByte * held; };
   if (too_stale() && devices_are_idle()) DARN_TRY(registrations_.unpin_stale());
-  if (const std::size_t allowed = peak + peak / kSlackShare; held + size > allowed && !too_stale()) {
+  if (const std::size_t allowed = peak + peak / kPinnedSlackShare; held + size > allowed && !too_stale()) {
     retire_idle_segments(std::min(size, held + size - allowed), false);
   }
 

@@ -15,7 +15,7 @@ namespace {
   });
 }
 
-[[gnu::noinline]] darn_status free_slow(void* block) {
+[[gnu::noinline]] darn_status free_pinned_slow(void* block) {
   if (block == nullptr || Process::inherited_pinned(to_address(block))) return DARN_OK;
   Allocator* allocator = Process::allocator_if_running();
   if (allocator != nullptr) return conclude(allocator->free_pinned(to_address(block)));
@@ -42,7 +42,8 @@ darn_status darn_allocate_pinned(int device, size_t size, void** block) noexcept
 
 darn_status darn_free_pinned(void* block) noexcept {
   Allocator* allocator = Process::allocator_if_running();
-  return allocator != nullptr && allocator->pinned().free(to_address(block)) ? DARN_OK : free_slow(block);
+  return allocator != nullptr && allocator->pinned().free(to_address(block)) ? DARN_OK
+                                                                             : free_pinned_slow(block);
 }
 
 darn_status darn_record_pinned(const void* pointer, int device, darn_stream stream, int* recorded) noexcept {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <thread>
 
-#include "darn/darn.hpp"
+#include "host.hpp"
 
 extern "C" darn_status round_trip_from_c(size_t size, size_t* block_size);
 
@@ -15,9 +15,6 @@ namespace {
 
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-
-const darn_status kConfigured = darn_configure("backend:host");
-const darn::Device kDevice(0);
 
 TEST(Api, WorksFromC) {
   ASSERT_EQ(kConfigured, DARN_OK);

@@ -7,10 +7,9 @@
 #include "darn/buffer.hpp"
 #include "darn/pmr.hpp"
 #include "darn/scopes.hpp"
+#include "host.hpp"
 
 namespace {
-
-const darn::Device kDevice(0);
 
 TEST(Buffer, FreesItsMemoryOnceByItsOwnDeleter) {
   int foreign_frees = 0;

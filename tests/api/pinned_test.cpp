@@ -5,11 +5,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "darn/darn.hpp"
+#include "host.hpp"
 
 namespace {
-
-constexpr std::size_t kMiB = 1 << 20;
 
 long resident_shared_mib() {
   std::ifstream status("/proc/self/status");

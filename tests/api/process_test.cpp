@@ -10,12 +10,11 @@
 #include <thread>
 
 #include "darn/buffer.hpp"
+#include "host.hpp"
 
 namespace {
 
-constexpr std::size_t kMiB = 1 << 20;
 constexpr unsigned kPatienceSeconds = 60;
-const darn::Device kDevice(0);
 
 template <typename Body>
 void expect_clean_exit(Body body) {

@@ -7,7 +7,7 @@
 namespace darn::testing {
 namespace {
 
-unsigned char& byte_at(Address address) { return *static_cast<unsigned char*>(to_pointer(address)); }
+unsigned char& host_byte(Address address) { return *static_cast<unsigned char*>(to_pointer(address)); }
 
 TEST(HostBackend, AStitchedBlockIsTheMemoryOfItsHoles) {
   Allocator allocator(make_host_driver(kGiB), {});
@@ -20,9 +20,9 @@ TEST(HostBackend, AStitchedBlockIsTheMemoryOfItsHoles) {
   for (const Address hole : holes) must(allocator.free(hole));
 
   const Address stitched = must(allocator.allocate(0, 8 * kMiB, kMain));
-  EXPECT_EQ(byte_at(stitched) + byte_at(stitched + 8 * kMiB - 1), 3);
+  EXPECT_EQ(host_byte(stitched) + host_byte(stitched + 8 * kMiB - 1), 3);
   std::memset(to_pointer(stitched), 7, 8 * kMiB);
-  for (const Address hole : holes) EXPECT_EQ(byte_at(hole + kMiB), 7);
+  for (const Address hole : holes) EXPECT_EQ(host_byte(hole + kMiB), 7);
 }
 
 TEST(HostBackend, RefusesMoreThanItsCapacityUntilMemoryIsReleased) {

@@ -10,7 +10,7 @@
 namespace darn::testing {
 namespace {
 
-constexpr std::size_t kBig = 24 * kMiB;
+constexpr std::size_t kStaging = 24 * kMiB;
 
 class Pinned : public ::testing::Test {
  protected:
@@ -41,26 +41,26 @@ TEST_F(Pinned, ABlockTakesLittleMoreThanItsSize) {
 }
 
 TEST_F(Pinned, SplitsAndMerges) {
-  free(pin(kBig));
-  const Range first = pin(kBig / 2);
-  free(pin(kBig / 2));
+  free(pin(kStaging));
+  const Range first = pin(kStaging / 2);
+  free(pin(kStaging / 2));
   free(first);
-  pin(kBig);
+  pin(kStaging);
   EXPECT_EQ(rig.gpu.calls("pin"), 1U);
 }
 
 TEST_F(Pinned, ALargerRequestTakesThePagesOfIdleSegmentsWhileTheGpuIsBusy) {
-  const Range first = pin(kBig);
-  const Range neighbour = pin(kBig);
-  free(pin(kBig));
+  const Range first = pin(kStaging);
+  const Range neighbour = pin(kStaging);
+  free(pin(kStaging));
   free(first);
   fill(neighbour, 1);
   keep_gpu_busy();
 
-  const Range larger = pin(2 * kBig);
+  const Range larger = pin(2 * kStaging);
   fill(larger, 2);
   copy(larger);
-  EXPECT_EQ(reserved(), 3 * kBig);
+  EXPECT_EQ(reserved(), 3 * kStaging);
   EXPECT_TRUE(holds(neighbour, 1));
   EXPECT_EQ(rig.gpu.calls("unpin") + rig.gpu.calls("synchronize"), 0U);
 }
@@ -83,17 +83,17 @@ TEST_F(Pinned, BatchesOfRandomSizesHoldLittleMoreThanIsLiveAndNeverOverlap) {
 
 TEST_F(Pinned, StaleRegistrationsGoOnlyWhileTheGpuIsIdle) {
   keep_gpu_busy();
-  for (std::size_t size = kBig; size < 3 * kBig; size += kGranule) free(pin(size));
+  for (std::size_t size = kStaging; size < 3 * kStaging; size += kGranule) free(pin(size));
   EXPECT_EQ(rig.gpu.calls("unpin"), 0U);
   rig.gpu.finish_all();
-  for (std::size_t size = 3 * kBig; size < 4 * kBig; size += kGranule) free(pin(size));
+  for (std::size_t size = 3 * kStaging; size < 4 * kStaging; size += kGranule) free(pin(size));
   EXPECT_GT(rig.gpu.calls("unpin"), 0U);
 }
 
 TEST_F(Pinned, ABlockIsReusedOnlyWhenItsCopiesOnAllStreamsAndDevicesHaveFinished) {
   const StreamHandle vouched = rig.vouched_stream();
   const StreamHandle other = rig.gpu.create_stream();
-  const Range block = pin(kBig);
+  const Range block = pin(kStaging);
   copy(block, vouched);
   copy({block.begin + 100, block.end}, other);
   rig.second_gpu.launch(kMain, Range::sized(must(rig->allocate(1, kKiB, kMain)), kKiB));
@@ -101,10 +101,10 @@ TEST_F(Pinned, ABlockIsReusedOnlyWhenItsCopiesOnAllStreamsAndDevicesHaveFinished
   free(block);
   for (const StreamHandle stream : {vouched, other}) {
     rig.gpu.finish(stream);
-    EXPECT_FALSE(pin(kBig).overlaps(block));
+    EXPECT_FALSE(pin(kStaging).overlaps(block));
   }
   rig.second_gpu.finish_all();
-  EXPECT_EQ(pin(kBig), block);
+  EXPECT_EQ(pin(kStaging), block);
 }
 
 TEST_F(Pinned, RecordingIgnoresForeignAndFreedMemory) {
@@ -118,12 +118,12 @@ TEST_F(Pinned, RecordingIgnoresForeignAndFreedMemory) {
 TEST_F(Pinned, TrimmingWaitsForCopiesKeepsLiveBlocksAndGivesTheRestBack) {
   const Range live = pin(kKiB);
   fill(live, 7);
-  const Range block = pin(kBig);
+  const Range block = pin(kStaging);
   copy(block);
   free(block);
   must(rig->pinned().trim());
   EXPECT_EQ(reserved(), kGranule);
-  EXPECT_EQ(msync(to_pointer(block.begin), kBig, MS_ASYNC), -1);
+  EXPECT_EQ(msync(to_pointer(block.begin), kStaging, MS_ASYNC), -1);
   EXPECT_TRUE(holds(live, 7));
   free(live);
   must(rig->pinned().trim());
@@ -135,9 +135,9 @@ TEST_F(Pinned, ABlockThatAGraphCopiesIsKeptUntilTheGraphsPoolIsReleased) {
   const StreamHandle stream = rig.vouched_stream();
   Range block;
   capture(rig, stream, kPool, [&] {
-    const Range unused = pin(kBig);
+    const Range unused = pin(kStaging);
     free(unused);
-    block = pin(kBig);
+    block = pin(kStaging);
     EXPECT_EQ(block, unused);
     copy(block, stream);
     free(block);
@@ -145,40 +145,40 @@ TEST_F(Pinned, ABlockThatAGraphCopiesIsKeptUntilTheGraphsPoolIsReleased) {
     must(rig->pinned().trim());
   });
   must(rig->pinned().trim());
-  EXPECT_EQ(reserved(), kBig);
+  EXPECT_EQ(reserved(), kStaging);
 
   rig.gpu.launch(rig.gpu.create_stream(), block);  // a replay
   must(rig.device().release_pool(kPool));
-  EXPECT_FALSE(pin(kBig).overlaps(block));
+  EXPECT_FALSE(pin(kStaging).overlaps(block));
   rig.gpu.finish_all();
-  EXPECT_EQ(pin(kBig), block);
+  EXPECT_EQ(pin(kStaging), block);
 }
 
 TEST_F(Pinned, PinsThroughADeviceThatHasAContext) {
   EXPECT_THAT(rig->allocate_pinned(DARN_CURRENT_DEVICE, kKiB).message(),
               HasSubstr("no device has a context"));
   rig.second_gpu.has_context = true;
-  must(rig->allocate_pinned(DARN_CURRENT_DEVICE, kBig));
-  must(rig->allocate_pinned(0, kBig));
+  must(rig->allocate_pinned(DARN_CURRENT_DEVICE, kStaging));
+  must(rig->allocate_pinned(0, kStaging));
   EXPECT_EQ(rig.second_gpu.calls("pin"), 2U);
   EXPECT_FALSE(rig.gpu.has_context);
 
   rig.gpu.has_context = rig.second_gpu.is_current = true;
-  must(rig->allocate_pinned(DARN_CURRENT_DEVICE, kBig));
+  must(rig->allocate_pinned(DARN_CURRENT_DEVICE, kStaging));
   EXPECT_EQ(rig.second_gpu.calls("pin"), 3U);
 }
 
 TEST_F(Pinned, ARefusalReleasesTheCacheAndIsTriedAgain) {
-  rig.gpu.pinnable = 2 * kBig;
-  free(pin(kBig));
-  pin(2 * kBig);
+  rig.gpu.pinnable = 2 * kStaging;
+  free(pin(kStaging));
+  pin(2 * kStaging);
   EXPECT_EQ(stats().recoveries, 1);
 
-  const Result<Address> refused = rig->allocate_pinned(0, kBig);
+  const Result<Address> refused = rig->allocate_pinned(0, kStaging);
   EXPECT_EQ(refused.code(), DARN_OUT_OF_MEMORY);
   EXPECT_THAT(refused.message(),
               ::testing::AllOf(HasSubstr("Tried to pin 24.00 MiB"), HasSubstr("likely limit")));
-  EXPECT_EQ(reserved(), 2 * kBig);
+  EXPECT_EQ(reserved(), 2 * kStaging);
 }
 
 TEST_F(Pinned, BadInputIsNamedAndChangesNothing) {
@@ -204,7 +204,7 @@ TEST_F(Pinned, ThreadsKeepTheirBytesAndExactCounts) {
     threads.emplace_back([this, id] {
       std::mt19937 random(static_cast<unsigned>(id));
       for (int i = 0; i < 300; ++i) {
-        const Range block = pin(1 + random() % (i % 50 == 0 ? kBig : 16 * kKiB));
+        const Range block = pin(1 + random() % (i % 50 == 0 ? kStaging : 16 * kKiB));
         fill(block, id);
         if (i % 3 == 0) must(rig->record_pinned(block.begin, 0, kMain));
         if (i % 100 == 0) must(rig->pinned().trim());
@@ -243,12 +243,12 @@ class PinnedWithoutFences : public Pinned {
 TEST_F(PinnedWithoutFences, PendingBlocksAreBounded) {
   const StreamHandle stream = rig.gpu.create_stream();
   for (int i = 0; i < 10; ++i) {
-    const Range block = pin(kBig);
+    const Range block = pin(kStaging);
     rig.gpu.expect_usable(kMain, block);
     copy(block, stream);
     free(block);
   }
-  EXPECT_EQ(reserved(), 2 * kBig);
+  EXPECT_EQ(reserved(), 2 * kStaging);
 }
 
 TEST_F(PinnedWithoutFences, IdleBytesAreBounded) {
@@ -263,7 +263,7 @@ class PinnedWithOptions : public Pinned {
 };
 
 TEST_F(PinnedWithOptions, ReusedAndRecutMemoryIsZeroed) {
-  for (const std::size_t size : {kBig, kBig, kBig + kGranule}) {
+  for (const std::size_t size : {kStaging, kStaging, kStaging + kGranule}) {
     const Range block = pin(size);
     EXPECT_TRUE(holds(block, 0));
     fill(block, 1);
@@ -272,15 +272,15 @@ TEST_F(PinnedWithOptions, ReusedAndRecutMemoryIsZeroed) {
 }
 
 TEST_F(PinnedWithOptions, IdleBytesOverTheLimitGoAtAFreeThatFindsTheGpuIdle) {
-  const std::array blocks{pin(kBig), pin(kBig), pin(kBig)};
+  const std::array blocks{pin(kStaging), pin(kStaging), pin(kStaging)};
   keep_gpu_busy();
   free(blocks[0]);
   free(blocks[1]);
-  EXPECT_EQ(reserved(), 3 * kBig);
+  EXPECT_EQ(reserved(), 3 * kStaging);
   rig.gpu.finish_all();
   std::this_thread::sleep_for(std::chrono::milliseconds(5));
   free(blocks[2]);
-  EXPECT_EQ(reserved(), kBig);
+  EXPECT_EQ(reserved(), kStaging);
 }
 
 }  // namespace

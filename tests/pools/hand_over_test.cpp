@@ -3,68 +3,68 @@
 namespace darn::testing {
 namespace {
 
-constexpr std::size_t kBig = 256 * kMiB;
+constexpr std::size_t kWorkingSet = 256 * kMiB;
 
 TEST(HandOver, FreshStreamsShareOneWorkingSet) {
   Rig rig;
   for (int round = 0; round < 8; ++round) {
     const StreamHandle stream = round % 2 == 0 ? rig.vouched_stream() : rig.gpu.create_stream();
-    const Range first = rig.allocate_busy(kBig, stream);
-    rig.free(rig.allocate_busy(kBig, stream));
+    const Range first = rig.allocate_busy(kWorkingSet, stream);
+    rig.free(rig.allocate_busy(kWorkingSet, stream));
     rig.free(first);
     rig.gpu.finish_all();
   }
-  EXPECT_EQ(rig.reserved(), 2 * kBig);
+  EXPECT_EQ(rig.reserved(), 2 * kWorkingSet);
   EXPECT_EQ(rig.stats().device_waits, 0);
 }
 
 TEST(HandOver, GrowsWhileTheOwnerIsBusy) {
   Rig rig;
-  rig.free(rig.allocate_busy(kBig));
-  rig.allocate(kBig, rig.vouched_stream());
-  EXPECT_EQ(rig.reserved(), 2 * kBig);
+  rig.free(rig.allocate_busy(kWorkingSet));
+  rig.allocate(kWorkingSet, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), 2 * kWorkingSet);
 }
 
 TEST(HandOver, GrowsWhileAStreamThatNeverAllocatesIsBusy) {
   Rig rig;
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kWorkingSet);
   rig.gpu.launch(rig.gpu.create_stream(), block);
   rig.free(block);
-  rig.allocate(kBig, rig.vouched_stream());
-  EXPECT_EQ(rig.reserved(), 2 * kBig);
+  rig.allocate(kWorkingSet, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), 2 * kWorkingSet);
 }
 
 TEST(HandOver, WaitsForAFenceThatFinishesSoon) {
   Rig rig(Settings{});
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kWorkingSet));
   int queries = 0;
   rig.gpu.on_query = [&] {
     if (++queries == 4) rig.gpu.finish_all();
   };
-  rig.allocate(kBig, rig.vouched_stream());
-  EXPECT_EQ(rig.reserved(), kBig);
+  rig.allocate(kWorkingSet, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), kWorkingSet);
 }
 
 TEST(HandOver, NeverWaitsForTheDeviceWhileAnotherStreamUsesTheTakersBlocks) {
   Rig rig(Settings{});
   const StreamHandle prefetcher = rig.vouched_stream();
-  const Range weights = rig.allocate_busy(kBig, prefetcher);
+  const Range weights = rig.allocate_busy(kWorkingSet, prefetcher);
   rig.use_on(kMain, weights);
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kWorkingSet));
   rig.free(weights);
   const std::size_t fences = rig.gpu.calls("record_fence");
-  rig.allocate(kBig, prefetcher);
+  rig.allocate(kWorkingSet, prefetcher);
   EXPECT_EQ(rig.gpu.calls("record_fence"), fences);
 }
 
 TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
   Rig rig;
   const StreamHandle taker = rig.vouched_stream();
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kWorkingSet));
   rig.allocate_busy(kKiB, taker);
   rig.gpu.finish(kMain);
-  rig.allocate(kBig, taker);
-  EXPECT_EQ(rig.reserved(), kBig + kGranule);
+  rig.allocate(kWorkingSet, taker);
+  EXPECT_EQ(rig.reserved(), kWorkingSet + kGranule);
 }
 
 TEST(HandOver, ResettingTheStatisticsDoesNotChangeWhoHasSlept) {
@@ -73,42 +73,42 @@ TEST(HandOver, ResettingTheStatisticsDoesNotChangeWhoHasSlept) {
   for (std::size_t turn = 0; turn < 6; ++turn) {
     rig.device().reset_totals();
     for (int i = 0; i < 40; ++i) rig.free(rig.allocate_busy(kKiB, streams[turn % 2]));
-    rig.free(rig.allocate_busy(kBig, streams[turn % 2]));
+    rig.free(rig.allocate_busy(kWorkingSet, streams[turn % 2]));
     rig.gpu.finish_all();
     rig.allocate(kKiB, streams[turn % 2]);
   }
-  EXPECT_LT(rig.reserved(), kBig + 4 * kGranule);
+  EXPECT_LT(rig.reserved(), kWorkingSet + 4 * kGranule);
 }
 
 TEST(HandOver, MemoryFreedAfterTheFenceStaysWithItsOwner) {
   Rig rig;
   const StreamHandle taker = rig.vouched_stream();
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kWorkingSet));
   rig.allocate(kKiB, taker);  // starts a fence
   rig.gpu.finish_all();
-  rig.free(rig.allocate_busy(kBig));
-  rig.allocate(kBig, taker);
-  EXPECT_EQ(rig.reserved(), 2 * kBig + kGranule);
+  rig.free(rig.allocate_busy(kWorkingSet));
+  rig.allocate(kWorkingSet, taker);
+  EXPECT_EQ(rig.reserved(), 2 * kWorkingSet + kGranule);
 }
 
 TEST(HandOver, AnOwnerThatRecordsEveryUseLendsWhileTheDeviceIsBusy) {
   Rig rig;
   rig.allocate_busy(kGranule);
   const StreamHandle owner = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
-  rig.free(rig.allocate_busy(kBig, owner));
+  rig.free(rig.allocate_busy(kWorkingSet, owner));
   rig.gpu.finish(owner);
-  rig.allocate(kBig, rig.vouched_stream());
-  EXPECT_EQ(rig.reserved(), kBig + kGranule);
+  rig.allocate(kWorkingSet, rig.vouched_stream());
+  EXPECT_EQ(rig.reserved(), kWorkingSet + kGranule);
 }
 
 TEST(HandOver, WhenOffOrUnsupportedHappensOnlyInRecovery) {
   for (const bool by_setting : {true, false}) {
     Settings settings = impatient();
     settings.hand_over = !by_setting;
-    Rig rig(settings, {.capacity = 2 * kBig, .fence = by_setting});
+    Rig rig(settings, {.capacity = 2 * kWorkingSet, .fence = by_setting});
     for (std::size_t round = 1; round <= 3; ++round) {
-      rig.free(rig.allocate(kBig, rig.vouched_stream()));
-      EXPECT_EQ(rig.reserved(), std::min<std::size_t>(round, 2) * kBig);
+      rig.free(rig.allocate(kWorkingSet, rig.vouched_stream()));
+      EXPECT_EQ(rig.reserved(), std::min<std::size_t>(round, 2) * kWorkingSet);
     }
     EXPECT_EQ(rig.gpu.calls("record_fence"), 0U);
     EXPECT_EQ(rig.stats().device_waits, 1);
@@ -118,23 +118,23 @@ TEST(HandOver, WhenOffOrUnsupportedHappensOnlyInRecovery) {
 TEST(HandOver, AReusedHandleIsANewStream) {
   Rig rig;
   const StreamHandle first = rig.gpu.create_stream();
-  const Range block = rig.allocate_busy(kBig, first);
+  const Range block = rig.allocate_busy(kWorkingSet, first);
   rig.free(block);
   rig.gpu.destroy_stream(first);
   ASSERT_EQ(rig.gpu.create_stream(), first);
-  EXPECT_FALSE(rig.allocate(kBig, first).overlaps(block));
+  EXPECT_FALSE(rig.allocate(kWorkingSet, first).overlaps(block));
 }
 
 TEST(HandOver, ARetiredHandleIsANewStream) {
   Rig rig;
   const StreamHandle first = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
-  const Range block = rig.allocate_busy(kBig, first);
+  const Range block = rig.allocate_busy(kWorkingSet, first);
   rig.free(block);
   rig.device().retire_stream(first);
   rig.gpu.destroy_stream(first);
   rig.allocate(kKiB);  // would record on the dead stream
   ASSERT_EQ(rig.vouched_stream(), first);
-  EXPECT_FALSE(rig.allocate(kBig, first).overlaps(block));
+  EXPECT_FALSE(rig.allocate(kWorkingSet, first).overlaps(block));
 }
 
 TEST(HandOver, ThousandsOfShortLivedStreamsHoldLittle) {
@@ -153,7 +153,7 @@ TEST(HandOver, StreamsThatRunSideBySideStopTakingFromEachOther) {
   std::size_t calls = 0;
   for (int round = 0; round < 20; ++round) {
     calls = rig.gpu.calls();
-    for (const StreamHandle stream : streams) rig.free(rig.allocate_busy(kBig, stream));
+    for (const StreamHandle stream : streams) rig.free(rig.allocate_busy(kWorkingSet, stream));
   }
   EXPECT_EQ(rig.gpu.calls(), calls);
 }

@@ -3,10 +3,10 @@
 namespace darn::testing {
 namespace {
 
-constexpr std::size_t kBig = 300 * kMiB;
+constexpr std::size_t kArray = 300 * kMiB;
 
 Range allocate_for_any(Rig& rig, StreamHandle user) {
-  const Range block = Range::sized(must(rig->allocate(0, kBig, StreamHandle::kAny)), kBig);
+  const Range block = Range::sized(must(rig->allocate(0, kArray, StreamHandle::kAny)), kArray);
   rig.gpu.expect_usable(user, block);
   rig.gpu.launch(user, block);
   return block;
@@ -14,9 +14,9 @@ Range allocate_for_any(Rig& rig, StreamHandle user) {
 
 TEST(AnyStream, NeverGetsMemoryThatSomeStreamMayStillUse) {
   Rig rig;
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kArray));
   for (int i = 0; i < 3; ++i) rig.free(allocate_for_any(rig, rig.gpu.create_stream()));
-  EXPECT_EQ(rig.reserved(), 4 * kBig);
+  EXPECT_EQ(rig.reserved(), 4 * kArray);
 }
 
 TEST(AnyStream, TakesTurnsWithRealStreamsInOneWorkingSet) {
@@ -26,18 +26,18 @@ TEST(AnyStream, TakesTurnsWithRealStreamsInOneWorkingSet) {
     if (++queries % 3 == 0) rig.gpu.finish_all();
   };
   for (int i = 0; i < 3; ++i) {
-    rig.free(rig.allocate_busy(kBig));
+    rig.free(rig.allocate_busy(kArray));
     rig.free(allocate_for_any(rig, rig.gpu.create_stream()));
     rig.free(allocate_for_any(rig, rig.gpu.create_stream()));
   }
-  EXPECT_EQ(rig.reserved(), kBig);
+  EXPECT_EQ(rig.reserved(), kArray);
   EXPECT_EQ(rig.stats().device_waits, 0);
 }
 
 TEST(AnyStream, WithoutFencesWaitsForTheDeviceOnceTheBudgetIsSpent) {
   Rig rig(impatient(), {.fence = false});
   for (int i = 0; i < 3; ++i) rig.free(allocate_for_any(rig, rig.gpu.create_stream()));
-  EXPECT_EQ(rig.reserved(), kBig);
+  EXPECT_EQ(rig.reserved(), kArray);
 }
 
 TEST(AnyStream, IsNeverShownToARoutesFilter) {

@@ -3,12 +3,12 @@
 namespace darn::testing {
 namespace {
 
-constexpr std::size_t kBig = 256 * kMiB;
+constexpr std::size_t kWorkspace = 256 * kMiB;
 
 // Each of these would take a fence or wait for the device, were no capture in progress.
 void provoke(Rig& rig) {
-  rig.free(rig.allocate(kBig));
-  rig.free(rig.allocate(kBig, rig.vouched_stream()));
+  rig.free(rig.allocate(kWorkspace));
+  rig.free(rig.allocate(kWorkspace, rig.vouched_stream()));
   must(rig.device().trim());
   EXPECT_EQ(rig->allocate(0, 4 * kGiB, kMain).code(), DARN_OUT_OF_MEMORY);
 }
@@ -30,7 +30,7 @@ TEST(Capture, SurvivesWhenAnnounced) {
 TEST(Capture, SurvivesUnannouncedOnAVouchedStream) {
   Rig rig;
   const StreamHandle stream = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
-  rig.free(rig.allocate(kBig, stream));
+  rig.free(rig.allocate(kWorkspace, stream));
   rig.gpu.begin_capture(stream);
   provoke(rig);
   EXPECT_TRUE(rig.gpu.end_capture(stream));
@@ -48,31 +48,31 @@ TEST(Capture, SurvivesUnannouncedOnceItHasAllocated) {
 TEST(Capture, AHiddenOneThatAFenceDestroysCostsNoSafety) {
   Rig rig;
   const StreamHandle hidden = rig.gpu.create_stream();
-  rig.free(rig.allocate_busy(kBig));
+  rig.free(rig.allocate_busy(kWorkspace));
   rig.gpu.begin_capture(hidden);
-  rig.allocate(kBig, rig.vouched_stream());
+  rig.allocate(kWorkspace, rig.vouched_stream());
   EXPECT_FALSE(rig.gpu.end_capture(hidden));
   EXPECT_THAT(rig.gpu.take_complaints(), ::testing::Each("a fence invalidated a capture"));
-  EXPECT_EQ(rig.reserved(), 2 * kBig);
+  EXPECT_EQ(rig.reserved(), 2 * kWorkspace);
 }
 
 TEST(Capture, MemoryOfAnUnannouncedOneStaysUntilTheStreamIsRetired) {
   Rig rig;
   const StreamHandle stream = rig.gpu.create_stream();
   rig.gpu.begin_capture(stream);
-  const Range temporary = rig.allocate(kBig, stream);
+  const Range temporary = rig.allocate(kWorkspace, stream);
   rig.free(temporary);
   rig.gpu.end_capture(stream);
 
-  const Range later = rig.allocate(kBig, stream);
+  const Range later = rig.allocate(kWorkspace, stream);
   EXPECT_FALSE(later.overlaps(temporary));
   rig.free(later);
   must(rig.device().trim());
-  EXPECT_EQ(rig.reserved(), kBig);
+  EXPECT_EQ(rig.reserved(), kWorkspace);
 
   rig.gpu.launch(stream, temporary);  // a replay
   rig.device().retire_stream(stream);
-  rig.free(rig.allocate(kBig));
+  rig.free(rig.allocate(kWorkspace));
   must(rig.device().trim());
   EXPECT_EQ(rig.reserved(), 0U);
 }
@@ -81,10 +81,10 @@ TEST(Capture, AViewOfAnUnannouncedOneStaysMapped) {
   Rig rig;
   const StreamHandle stream = rig.gpu.create_stream();
   rig.gpu.begin_capture(stream);
-  const Range hole = rig.allocate(kBig, stream);
+  const Range hole = rig.allocate(kWorkspace, stream);
   rig.allocate(kGranule, stream);
   rig.free(hole);
-  const Range stitched = rig.allocate(2 * kBig, stream);
+  const Range stitched = rig.allocate(2 * kWorkspace, stream);
   rig.free(stitched);
   rig.gpu.end_capture(stream);
 
@@ -96,21 +96,21 @@ TEST(Capture, AViewOfAnUnannouncedOneStaysMapped) {
 TEST(Capture, ARecordedUseOnACapturingStreamRecordsNoEventThere) {
   Rig rig;
   const StreamHandle side = rig.vouched_stream();
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kWorkspace);
   rig.use_on(side, block);
   rig.gpu.begin_capture(side);
   rig.free(block);
-  EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+  EXPECT_FALSE(rig.allocate(kWorkspace).overlaps(block));
   EXPECT_TRUE(rig.gpu.end_capture(side));
   rig.gpu.finish_all();
-  EXPECT_EQ(rig.allocate(kBig), block);
+  EXPECT_EQ(rig.allocate(kWorkspace), block);
 }
 
 TEST(Capture, MemoryOfOneWithoutARouteSurvivesAnnouncementsAndItsHandlesNextOwner) {
   Rig rig;
   const StreamHandle stream = rig.gpu.create_stream();
   rig.gpu.begin_capture(stream);
-  rig.free(rig.allocate(kBig, stream));
+  rig.free(rig.allocate(kWorkspace, stream));
   rig.device().timeline().begin_capture();
   rig.free(rig.allocate(kKiB, stream));
   must(rig.device().timeline().end_capture());
@@ -120,12 +120,12 @@ TEST(Capture, MemoryOfOneWithoutARouteSurvivesAnnouncementsAndItsHandlesNextOwne
   ASSERT_EQ(rig.vouched_stream(), stream);
   rig.device().retire_stream(stream);
   must(rig.device().trim());
-  EXPECT_EQ(rig.reserved(), kBig);
+  EXPECT_EQ(rig.reserved(), kWorkspace);
 }
 
 TEST(Capture, NoEventIsRecordedOnceOneIsAnnounced) {
   Rig rig;
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kWorkspace);
   rig.use_on(rig.vouched_stream(), block);
   rig.device().timeline().begin_capture();
   rig.free(block);

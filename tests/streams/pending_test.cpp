@@ -5,37 +5,37 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kBig = 128 * kMiB;
+constexpr std::size_t kBatch = 128 * kMiB;
 
 TEST(Pending, ABlockIsReusedOnlyAfterEveryRecordedUse) {
   Rig rig;
   const std::array sides{rig.vouched_stream(), rig.vouched_stream()};
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kBatch);
   for (const StreamHandle side : sides) rig.use_on(side, block);
   rig.free(block);
   for (const StreamHandle side : sides) {
-    EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+    EXPECT_FALSE(rig.allocate(kBatch).overlaps(block));
     rig.gpu.finish(side);
   }
-  EXPECT_EQ(rig.allocate(kBig), block);
+  EXPECT_EQ(rig.allocate(kBatch), block);
 }
 
 TEST(Pending, CoversWorkQueuedBetweenTheRecordAndTheFree) {
   Rig rig;
   const StreamHandle side = rig.vouched_stream();
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kBatch);
   must(rig->record_stream(block.begin, 0, side));
   rig.gpu.launch(side, block);
   rig.free(block);
-  EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+  EXPECT_FALSE(rig.allocate(kBatch).overlaps(block));
 }
 
 TEST(Pending, RecordingTheBlocksOwnStreamDoesNothing) {
   Rig rig;
-  const Range block = rig.allocate(kBig);
+  const Range block = rig.allocate(kBatch);
   rig.use_on(kMain, block);
   rig.free(block);
-  EXPECT_EQ(rig.allocate(kBig), block);
+  EXPECT_EQ(rig.allocate(kBatch), block);
   EXPECT_EQ(rig.gpu.calls("record"), 0U);
 }
 
@@ -54,28 +54,28 @@ TEST(Pending, CountsAsActiveButNotLive) {
 TEST(Pending, ASlowStreamDoesNotHoldBackAnothersFrees) {
   Rig rig;
   const StreamHandle fast = rig.vouched_stream();
-  const Range stuck = rig.allocate(kBig);
-  const Range quick = rig.allocate(kBig);
+  const Range stuck = rig.allocate(kBatch);
+  const Range quick = rig.allocate(kBatch);
   rig.use_on(rig.vouched_stream(), stuck);
   rig.use_on(fast, quick);
   rig.free(stuck);
   rig.free(quick);
   rig.gpu.finish(fast);
-  EXPECT_EQ(rig.allocate(kBig), quick);
+  EXPECT_EQ(rig.allocate(kBatch), quick);
 }
 
 TEST(Pending, AStreamDestroyedBeforeTheFreeIsNeverPassedToTheDriver) {
   for (const bool vouched : {false, true}) {
     Rig rig;
     const StreamHandle side = vouched ? rig.vouched_stream() : rig.gpu.create_stream();
-    const Range block = rig.allocate(kBig);
+    const Range block = rig.allocate(kBatch);
     rig.use_on(side, block);
     if (vouched) rig.device().retire_stream(side);
     rig.gpu.destroy_stream(side);
     rig.free(block);
-    EXPECT_FALSE(rig.allocate(kBig).overlaps(block));
+    EXPECT_FALSE(rig.allocate(kBatch).overlaps(block));
     rig.gpu.finish_all();
-    EXPECT_EQ(rig.allocate(kBig), block);
+    EXPECT_EQ(rig.allocate(kBatch), block);
   }
 }
 
@@ -100,11 +100,11 @@ TEST(Pending, AHostThatRunsAheadWaitsOnceTheBudgetIsSpent) {
     if (++queries % 50 == 0) rig.gpu.finish(side);
   };
   for (int layer = 0; layer < 60; ++layer) {
-    const Range weights = rig.allocate(kBig);
+    const Range weights = rig.allocate(kBatch);
     rig.use_on(side, weights);
     rig.free(weights);
   }
-  EXPECT_EQ(rig.reserved(), settings.pending_budget + 2 * kBig);
+  EXPECT_EQ(rig.reserved(), settings.pending_budget + 2 * kBatch);
   EXPECT_EQ(rig.stats().device_waits, 0);
 }
 
