@@ -13,7 +13,7 @@ demo: setup
 test: test-cpp test-python
 
 test-cpp: setup
-	@tools/test_cpp.sh build/test $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O1
+	@tools/test_cpp.sh build/test $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0
 
 test-python: setup
 	$(VENV_PYTHON) -m pytest

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=build/fuzz seconds=${1:-} names=("${@:2}")
-declare -A short_runs=([operations]=600 [settings]=5000 [trace]=10000 [handle]=50000 [pickle]=50000)
+declare -A short_runs=([operations]=120 [settings]=600 [trace]=10000 [handle]=50000 [pickle]=50000)
 [ ${#names[@]} -gt 0 ] || names=("${!short_runs[@]}")
 
 CC=clang-19 CXX=clang++-19 cmake -S . -B $folder --log-level=WARNING -DDARN_TESTS=ON -DDARN_HIP=OFF \

@@ -37,6 +37,7 @@ std::vector<std::string> Stack::lines() const {
   std::vector<std::string> lines;
   std::istringstream written(written_);
   for (std::string line; std::getline(written, line);) lines.push_back(line);
+  if (native_.empty()) return lines;
   const std::unique_ptr<char*, decltype(&std::free)> names(
       backtrace_symbols(native_.data(), static_cast<int>(native_.size())), std::free);
   if (names != nullptr) lines.insert(lines.end(), names.get(), names.get() + native_.size());

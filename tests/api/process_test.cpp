@@ -114,6 +114,7 @@ TEST(Exit, OtherThreadsMayStillBeAllocating) {
 // A thread of darn's own that took the signal would kill a program that waits for it.
 TEST(Exit, CtrlCGoesToTheProgramsOwnThreads) {
   expect_clean_exit([] {
+    std::signal(SIGINT, SIG_DFL);
     darn::export_block(kDevice.allocate(kMiB));
     usleep(50'000);  // a new thread blocks every signal until it has started
     sigset_t interrupt;

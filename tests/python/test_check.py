@@ -71,6 +71,7 @@ def test_verifying_without_checking_is_an_error():
 def test_ctrl_c_ends_a_job_whose_threads_are_allocating(checking, tmp_path):
     lines = """
 import os, signal, threading, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 def churn():
     while True:
         drop(make(5000))
