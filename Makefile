@@ -23,9 +23,8 @@ packages: setup
 	$(VENV_PYTHON) -m pytest tests/packaging
 
 instructions: setup
-	@cmake -S . -B build/release --log-level=WARNING -DPython_EXECUTABLE="$$PWD/$(VENV_PYTHON)" >/dev/null
-	@cmake --build build/release --parallel $(JOBS) --target instructions >/dev/null
-	$(VENV_PYTHON) bench/instructions.py build/release/instructions
+	@cmake --build build/wheel --parallel $(JOBS) --target instructions >/dev/null
+	$(VENV_PYTHON) bench/instructions.py build/wheel/instructions
 
 bench: setup
 	$(VENV_PYTHON) -m pip install --quiet matplotlib librmm-cu13

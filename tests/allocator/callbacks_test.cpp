@@ -47,8 +47,10 @@ class Reentry : public ::testing::TestWithParam<const char*> {
     Stack::set_writer([](char*, std::size_t) { return Interpreter::run(), std::size_t{0}; });
 
     const darn_backing backing{
-        .allocate = [](void*, int,
-                       std::size_t size) { return Interpreter::run(), std::aligned_alloc(kGranule, size); },
+        .allocate =
+            [](void*, int, std::size_t size) {
+              return Interpreter::run(), std::aligned_alloc(kGranule, round_up(size, kGranule));
+            },
         .release = [](void*, int, void* segment, std::size_t) { Interpreter::run(), std::free(segment); }};
     must(device_.retain_pool(kPool, std::make_shared<darn_backing>(backing)));
     const darn_route rule{.accepts = [](void*, darn_stream stream) {

@@ -12,7 +12,7 @@ from manual import examples
 from processes import ON_HOST, ROOT, TRACES, output, run, write
 
 HERE = Path(__file__).parent
-QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built five times here
+QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built four times here
 ROUND_TRIP = "there and back, in a block of 512 bytes"
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -47,7 +47,7 @@ def pkg_config(prefix):
     )
 
 
-@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+@pytest.mark.parametrize("source", ["*.whl", "git"])  # both come from the sdist
 def test_replay_runs_in_a_new_environment(source, distributions, tmp_path):
     if source == "git":
         clone = tmp_path / "repository"
