@@ -3,6 +3,9 @@ add_executable(conformance_test conformance_test.cpp)
 target_include_directories(conformance_test PRIVATE ..)
 target_link_libraries(conformance_test PRIVATE darn_core darn_warnings GTest::gmock_main)
 add_test(NAME conformance COMMAND conformance_test --gtest_brief=1)
+if(DARN_SANITIZE STREQUAL thread)
+  set_tests_properties(conformance PROPERTIES ENVIRONMENT GTEST_FILTER=*Threads*)
+endif()
 
 if(darn_has_hip)
   # darn takes a runtime that is already loaded, whatever the number in its name.
