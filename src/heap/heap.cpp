@@ -14,20 +14,21 @@ namespace {
 // the heap keep both in proportion: the waste is the same percentage for any program, and the page count
 // grows only with the logarithm of its size.
 //
-// A very large request gets larger pages than that, since a heap of such blocks has few holes and much to
-// map. A young heap may stay small, so it allows itself less of this. And no page exceeds half of its
-// request, so that a survivor among freed blocks pins little more than itself.
+// A large request gets larger pages than that, since a heap of such blocks has few holes and much to map. A
+// young heap may stay small, so it allows itself less of this, but not none: its pages are mapped again in
+// each later stitch that uses them. And no page exceeds half of its request, so that a survivor among freed
+// blocks pins little more than itself.
 std::size_t page_size(std::size_t request, std::size_t heap) {
   constexpr std::size_t kYoung = 3 * kGiB;
   constexpr std::size_t kLargestPage = 128 * kMiB;
   const std::size_t usual = heap / 256;
-  const std::size_t most = std::max(heap / 160, (heap - std::min(heap, kYoung)) / 32);
-  const std::size_t size = std::min(std::clamp(request / 12, usual, most), request / 2);
+  const std::size_t most = std::max({8 * kMiB, heap / 160, (heap - std::min(heap, kYoung)) / 32});
+  const std::size_t size = std::min(std::clamp(request / 8, usual, most), request / 2);
   return std::clamp(round_down(size, kGranule), kGranule, kLargestPage);
 }
 
 // A stitch maps the whole request again. That is not worth it to save less than this share of the heap.
-constexpr std::size_t kSlackShare = 384;
+constexpr std::size_t kSlackShare = 512;
 
 constexpr Address kNoTop = std::numeric_limits<Address>::max();
 

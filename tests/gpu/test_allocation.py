@@ -9,6 +9,13 @@ from trace_targets import check_bundled_traces
 MIB, GIB = 1 << 20, 1 << 30
 
 
+def addresses_every_mib(block):
+    return [
+        *range(block.data_ptr(), block.data_ptr() + block.numel(), MIB),
+        block.data_ptr() + block.numel() - 1,
+    ]
+
+
 def test_statistics_follow_each_allocation(torch, buffer):
     small, large = buffer(1000), buffer(20 * MIB)
     del large
@@ -134,6 +141,21 @@ def test_holes_are_stitched_and_copies_cross_the_seams(torch, buffer):
     data = torch.randint(256, (400 * MIB,), dtype=torch.uint8)
     assert torch.equal(data.cuda().cpu(), data)
     assert torch.cuda.max_memory_reserved() == 800 * MIB
+
+
+@pytest.mark.darn_only
+def test_a_card_that_was_full_of_small_blocks_takes_a_very_large_request(torch, buffer):
+    chance, blocks = random.Random(1), []
+    torch.zeros(1, dtype=torch.uint8, device="cuda")  # the kernel is loaded while there is room
+    with pytest.raises(torch.OutOfMemoryError):
+        blocks.extend(buffer(chance.randrange(2 * MIB, 8 * MIB)) for _ in range(10**6))
+    card, blocks = torch.cuda.memory_reserved(), [block for block in blocks if chance.random() < 0.05]
+    granules = {at // (2 * MIB) for block in blocks for at in addresses_every_mib(block.fill_(1))}
+    pinned = 2 * MIB * len(granules)
+    large = buffer(card - pinned * 5 // 4).zero_()
+    print(f"{large.numel() >> 20} MiB of {card >> 20}, beside survivors on {pinned >> 20} MiB")
+    del large
+    assert all(block.all() for block in blocks)
 
 
 @pytest.mark.darn_only

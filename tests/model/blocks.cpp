@@ -148,7 +148,8 @@ void Model::free_block(Gpu& gpu, std::size_t index) {
 
 // Either the use is recorded, or the owner waits for it as late as it may: just before its next allocation.
 void Model::use_elsewhere(Gpu& gpu) {
-  Live& block = *choices_.among(gpu.live);
+  const std::size_t index = choices_.below(gpu.live.size());
+  Live& block = gpu.live[index];
   if (block.lane == nullptr || is_asleep(block.tag)) return;
   Gpu& host = choices_.one_in(8) ? gpus_[gpu.ordinal == 0 ? 1 : 0] : gpu;
   const Lane& user = *choices_.among(host.lanes);
@@ -163,7 +164,15 @@ void Model::use_elsewhere(Gpu& gpu) {
   }
   gpu.fake.wait_for(user.stream, block.lane->stream);
   gpu.fake.launch(user.stream, block.addresses);
-  if (!recorded) block.unrecorded_users.push_back(user.stream);
+  if (recorded) return;
+  block.unrecorded_users.push_back(user.stream);
+  if (choices_.one_in(2)) return;
+
+  // The worst case: the owner looks idle at once, and another stream asks next.
+  const StreamHandle owner = block.lane->stream;
+  free_block(gpu, index);
+  gpu.fake.finish(owner);
+  if (Lane& next = *choices_.among(gpu.lanes); next.allocates) gpu.favourite = &next;
 }
 
 // The new stream gets the old one's handle, and is in no way ordered behind its work.

@@ -23,12 +23,15 @@ std::vector<std::uint8_t> random_bytes(unsigned seed, std::size_t count) {
   return bytes;
 }
 
+// About half of the runs meet the race.
 void expect_caught(const Model::Options& options) {
-  for (unsigned seed = 1; seed <= 2; ++seed) {
-    const auto bytes = random_bytes(seed, 400'000);
-    EXPECT_THAT(Model(Choices(bytes), options).run(), Contains(HasSubstr("under unfinished work")))
-        << "seed " << seed;
+  const auto finds_race = ::testing::Matches(Contains(HasSubstr("under unfinished work")));
+  int caught = 0;
+  for (unsigned seed = 1; seed <= 16; ++seed) {
+    const auto bytes = random_bytes(seed, 20'000);
+    caught += finds_race(Model(Choices(bytes), options).run()) ? 1 : 0;
   }
+  EXPECT_GE(caught, 4);
 }
 
 TEST(Model, EveryOperationIsSafeByDefault) {
