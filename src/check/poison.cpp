@@ -31,6 +31,7 @@ Result<Address> find_by_copy(Device& device, StreamHandle stream, Range range, s
 Result<Address> find_damage(Device& device, StreamHandle stream, Range range, std::uint32_t word) {
   if (range.size() >= kWorthAKernel && (range.begin | range.end) % kWord == 0) {
     Result<Address> found = device.find_other_word(range, word, stream);
+    if (found.ok() && *found != 0) return find_by_copy(device, stream, Range::sized(*found, kWord), word);
     if (found.code() != DARN_UNAVAILABLE) return found;
   }
   return find_by_copy(device, stream, range, word);
