@@ -108,8 +108,9 @@ def jobs(results: Results) -> dict[str, str]:
     for name, runs in results.items():
         outside = median(runs["pytorch"], "outside_mib") or 0
         for run in (run for own in runs.values() for run in own):
-            run["ratio"] = run["reserved_mib"] / run["live_mib"]
-            run["by_driver"] = (run["driver_mib"] - outside) / run["live_mib"]
+            live = run["live_mib"] or run["allocated_mib"]  # cudaMallocAsync counts no requested bytes
+            run["ratio"] = run["reserved_mib"] / live
+            run["by_driver"] = (run["driver_mib"] - outside) / live
         ratios = [cell(own, "ratio", ".3f") for own in runs.values()]
         same = len({run["check"] for own in runs.values() for run in own}) == 1
         memory.append(

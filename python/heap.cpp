@@ -25,8 +25,10 @@ auto without_gil(Call call) {
 }
 
 bool frees_may_wait() {
-  static const bool waits = darn::settings().at("strategy") == "bins" ||
-                            darn::settings().at("strategy") == "none" || darn::settings().at("check") == "on";
+  static const bool waits = [settings = darn::settings()] {
+    return settings.at("strategy") == "bins" || settings.at("strategy") == "none" ||
+           settings.at("check") == "on";
+  }();
   return waits;
 }
 

@@ -62,8 +62,7 @@ Result<DeviceAllocator*> Allocator::device(int ordinal) {
         !others.empty() && created->device().quirks().waits_break_all_captures)
       created->timeline().share_captures_with(others.front()->timeline());
     slot.owner = std::move(created);
-    Dropped nothing;
-    slot.owner->set_hooks(hooks_.back(), false, nothing);
+    slot.owner->set_hooks(hooks_.back(), false);
     pinned_.add_device(slot.owner->timeline());
     slot.opened.store(slot.owner.get(), std::memory_order_release);
   }
@@ -165,15 +164,14 @@ Status Allocator::verify() {
 
 template <typename Edit>
 void Allocator::change_hooks(bool clear_history, Edit edit) {
-  std::vector<Dropped> dropped(devices_.size());  // outlives the lock
+  std::vector<Dropped> dropped;  // outlives the lock
   const std::lock_guard lock(open_mutex_);
   Hooks& hooks = hooks_.emplace_back(hooks_.back());
   edit(hooks);
   hooks.wants_events =
       hooks.history.max_events > 0 ||
       std::ranges::any_of(hooks.callbacks, [](const auto& known) { return known.on_event != nullptr; });
-  auto own = dropped.begin();
-  for (DeviceAllocator* device : open_devices()) device->set_hooks(hooks, clear_history, *own++);
+  for (DeviceAllocator* device : open_devices()) dropped.push_back(device->set_hooks(hooks, clear_history));
 }
 
 void Allocator::set_history(const darn_history_options& options) {

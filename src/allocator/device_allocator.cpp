@@ -74,7 +74,7 @@ DeviceAllocator::Call::Call(DeviceAllocator& called, std::optional<darn_action> 
       stack(with_stack && called.checker_ ? Stack::capture() : Stack()),
       lock(called.mutex_) {}
 
-DeviceAllocator::Call::~Call() { device.history_.end_call(dropped); }
+DeviceAllocator::Call::~Call() { dropped = device.history_.end_call(); }
 
 void DeviceAllocator::Call::pass_gate() {
   if (pass || pass.emplace(device.gate_, std::try_to_lock)) return;
@@ -253,12 +253,12 @@ void DeviceAllocator::close_arenas(bool to_frees) {
   }
 }
 
-void DeviceAllocator::set_hooks(const Hooks& hooks, bool clear_history, Dropped& dropped) {
+Dropped DeviceAllocator::set_hooks(const Hooks& hooks, bool clear_history) {
   const Lock lock(mutex_);
   hooks_.store(&hooks, std::memory_order_release);
   history_.configure(hooks, clear_history);
-  history_.end_call(dropped);
   if (hooks.wants_events) close_arenas(true);
+  return history_.end_call();
 }
 
 void DeviceAllocator::record(darn_action action, const Arena& arena, Range requested, const Context& context,

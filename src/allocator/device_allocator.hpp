@@ -103,8 +103,8 @@ class DeviceAllocator {
   void settle();
   void leave_warm_path();
 
-  // `hooks` must outlive the device.
-  void set_hooks(const Hooks& hooks, bool clear_history, Dropped& dropped);
+  // `hooks` must outlive the device. The caller lets go of the result once it holds no lock.
+  Dropped set_hooks(const Hooks& hooks, bool clear_history);
 
   // frees.cpp. The first two return false if no live block of this device starts at `address`.
   bool free(Address address);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "darn/types.h"
@@ -61,9 +62,9 @@ class History {
   }
 
   // The events of one call share one reading of the clock.
-  void end_call(Dropped& dropped) {
-    dropped.swap(dropped_);
+  Dropped end_call() {
     call_time_ns_ = 0;
+    return std::exchange(dropped_, {});
   }
 
  private:

@@ -5,6 +5,7 @@
 //
 // A sanitizer is slow and keeps memory of its own, so under one only the words and darn's own memory count.
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -134,6 +135,7 @@ Resources churn(double seconds, size_t limit) {
   kGpu.trim();
   size_t free = 0, total = 0;
   must(cudaMemGetInfo(&free, &total));
+  malloc_trim(0);
   long mapped = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident;
   const Resources held{static_cast<long>((total - free) >> 20),
