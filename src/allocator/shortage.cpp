@@ -125,11 +125,11 @@ Shortage DeviceAllocator::take_stock(const Pool* wanting) {
 
 Status DeviceAllocator::out_of_memory(Call& call, const Pool* wanting, std::size_t requested,
                                       StreamHandle stream, const std::string& cause) {
-  ++account_.stats().out_of_memory;
   if (constexpr std::size_t kExbibyte = std::size_t{1} << 60; requested >= kExbibyte) {
     return {DARN_OUT_OF_MEMORY, concat("out of memory. Tried to allocate more than 1EB memory. The size of ",
                                        requested, " bytes is probably a negative or overflowed number.")};
   }
+  ++account_.stats().out_of_memory;
   Shortage shortage = take_stock(wanting);
   shortage.requested = requested;
   shortage.cause = cause;

@@ -88,7 +88,7 @@ def test_out_of_memory_is_typed_and_leaves_the_device_usable(torch, buffer):
     held = buffer(torch.cuda.mem_get_info()[0] * 6 // 10)
     with pytest.raises(torch.OutOfMemoryError):
         buffer(held.numel())
-    assert torch.cuda.memory_stats()["num_ooms"] == 3
+    assert torch.cuda.memory_stats()["num_ooms"] == 2
     assert buffer(100).fill_(1).sum().item() == 100
 
 

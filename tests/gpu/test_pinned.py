@@ -28,7 +28,8 @@ def test_pinned_tensors_are_pinned_and_counted(torch, pinned):
     assert [tensor.is_pinned() for tensor in (*tensors[:2], tensors[0][100:])] == [True] * 3
     stats = torch.cuda.host_memory_stats()
     assert stats["active_requests.current"] - before["active_requests.current"] == 2
-    assert 3 * MIB < stats["active_bytes.current"] <= stats["allocated_bytes.current"]
+    active = stats["active_bytes.current"] - before["active_bytes.current"]
+    assert 3 * MIB < active <= stats["allocated_bytes.current"]
     assert stats["host_alloc_time.total"] > before["host_alloc_time.total"]
     del tensors
     torch._C._host_emptyCache()
