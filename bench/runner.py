@@ -1,5 +1,6 @@
 """Runs scripts under each allocator, one at a time and interleaved."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -38,7 +39,10 @@ class Runner:
     def compare(self, command: Sequence[object], repeat: int) -> Runs:
         """An argument of "{}" stands for the allocator's name. A run that fails is reported and left out."""
         runs: Runs = {allocator: [] for allocator in self._allocators}
-        for allocator in list(self._allocators) * repeat:
+        names = list(self._allocators)
+        # Each round starts with the next allocator, since the first run finds the GPU cold.
+        rounds = [names[start % len(names) :] + names[: start % len(names)] for start in range(repeat)]
+        for allocator in itertools.chain(*rounds):
             server = self._servers[self._kind(allocator)]
             arguments = [allocator if argument == "{}" else str(argument) for argument in command]
             print(json.dumps(arguments), file=server.stdin, flush=True)

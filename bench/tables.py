@@ -108,7 +108,7 @@ def jobs(results: Results) -> dict[str, str]:
     for name, runs in results.items():
         outside = median(runs["pytorch"], "outside_mib") or 0
         for run in (run for own in runs.values() for run in own):
-            live = run["live_mib"] or run["allocated_mib"]  # cudaMallocAsync counts no requested bytes
+            live = run["live_mib"] or median(runs["pytorch"], "live_mib")  # cudaMallocAsync reports 0
             run["ratio"] = run["reserved_mib"] / live
             run["by_driver"] = (run["driver_mib"] - outside) / live
         ratios = [cell(own, "ratio", ".3f") for own in runs.values()]
