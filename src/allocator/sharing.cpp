@@ -51,7 +51,7 @@ Status DeviceAllocator::close_import(Address base) {
   return importer_.close(base);
 }
 
-// Every mapping is made under the device lock or the importer's, so none is missed.
+// Access to every mapping is granted under the device lock or the importer's, so none is missed.
 Status DeviceAllocator::admit_peer(DeviceAllocator& accessor) {
   if (&accessor == this) return {};
   Lock lock(mutex_);

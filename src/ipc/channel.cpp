@@ -8,6 +8,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "base/lock.hpp"
 #include "base/text.hpp"
 
 namespace darn::core {
@@ -59,6 +60,23 @@ Result<ssize_t> attempt(const char* name, Call call) {
   return Status(DARN_UNAVAILABLE, concat(name, " failed: ", std::generic_category().message(error)));
 }
 
+// The same, for a call that may wait. A signal does not start the time limit anew.
+template <typename Call>
+Result<ssize_t> attempt_within(std::chrono::milliseconds patience, const Descriptor& socket, const char* name,
+                               Call call) {
+  const Clock::time_point deadline = Clock::now() + patience;
+  return attempt(name, [&]() -> ssize_t {
+    const auto left = std::chrono::ceil<std::chrono::microseconds>(deadline - Clock::now()).count();
+    errno = EAGAIN;
+    if (left <= 0) return -1;
+    const timeval limit{left / 1'000'000, left % 1'000'000};
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+      if (setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit) < 0) return -1;
+    }
+    return call();
+  });
+}
+
 Result<Descriptor> open_socket() {
   DARN_LET(number, attempt("socket", [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }));
   return Descriptor(static_cast<int>(number));
@@ -66,21 +84,20 @@ Result<Descriptor> open_socket() {
 
 // `call` is bind or connect.
 template <typename Call>
-Status at_address(const char* name, Call call, const Descriptor& socket, const Secret& exporter) {
+int at_address(Call call, const Descriptor& socket, const Secret& exporter) {
   std::string path("\0darn-", 6);
   for (const unsigned char byte : exporter) path += concat(std::hex, byte / 16, byte % 16);
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, path.size());
   const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  return attempt(name, [&] { return call(socket.get(), reinterpret_cast<sockaddr*>(&address), size); })
-      .take_status();
+  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), size);
 }
 
 }  // namespace
 
 Result<Descriptor> Channel::listen(const Secret& exporter) {
   DARN_LET(listener, open_socket());
-  DARN_TRY(at_address("bind", ::bind, listener, exporter));
+  DARN_TRY(attempt("bind", [&] { return at_address(::bind, listener, exporter); }).take_status());
   DARN_TRY(attempt("listen", [&] { return ::listen(listener.get(), SOMAXCONN); }).take_status());
   return std::move(listener);
 }
@@ -90,8 +107,8 @@ Result<Channel> Channel::accept(const Descriptor& listener, std::chrono::millise
            attempt("accept", [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC); }));
   Channel channel;
   channel.socket_ = Descriptor(static_cast<int>(number));
+  channel.patience_ = patience;
   DARN_TRY(channel.check_same_user());
-  DARN_TRY(channel.limit_waits(patience));
   return channel;
 }
 
@@ -99,20 +116,11 @@ Result<Channel> Channel::connect(const Secret& exporter, std::chrono::millisecon
   DARN_LET(socket, open_socket());
   Channel channel;
   channel.socket_ = std::move(socket);
-  DARN_TRY(channel.limit_waits(patience));
-  DARN_TRY(at_address("connect", ::connect, channel.socket_, exporter));
+  channel.patience_ = patience;
+  const auto connect = [&] { return at_address(::connect, channel.socket_, exporter); };
+  DARN_TRY(attempt_within(patience, channel.socket_, "connect", connect).take_status());
   DARN_TRY(channel.check_same_user());
   return channel;
-}
-
-Status Channel::limit_waits(std::chrono::milliseconds patience) {
-  const timeval limit{patience.count() / 1000, patience.count() % 1000 * 1000};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    DARN_TRY(attempt("setsockopt", [&] {
-               return setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
-             }).take_status());
-  }
-  return {};
 }
 
 Status Channel::check_same_user() {
@@ -127,13 +135,15 @@ Status Channel::check_same_user() {
 }
 
 Status Channel::send_token(const Secret& token) {
-  return attempt("send", [&] { return send(socket_.get(), token.data(), token.size(), MSG_NOSIGNAL); })
+  return attempt_within(patience_, socket_, "send",
+                        [&] { return send(socket_.get(), token.data(), token.size(), MSG_NOSIGNAL); })
       .take_status();
 }
 
 Result<Secret> Channel::receive_token() {
   Secret token{};
-  DARN_LET(size, attempt("recv", [&] { return recv(socket_.get(), token.data(), token.size(), 0); }));
+  DARN_LET(size, attempt_within(patience_, socket_, "recv",
+                                [&] { return recv(socket_.get(), token.data(), token.size(), 0); }));
   if (size != sizeof token) return gone();
   return token;
 }
@@ -156,14 +166,15 @@ Status Channel::send_batch(const Result<Batch>& batch) {
     batch.message().copy(message.reply.refusal.data(), message.reply.refusal.size() - 1);
     message.header.msg_controllen = 0;
   }
-  return attempt("sendmsg", [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
+  return attempt_within(patience_, socket_, "sendmsg",
+                        [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
       .take_status();
 }
 
 Result<Batch> Channel::receive_batch() {
   Message message;
-  DARN_LET(size,
-           attempt("recvmsg", [&] { return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC); }));
+  DARN_LET(size, attempt_within(patience_, socket_, "recvmsg",
+                                [&] { return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC); }));
   Batch batch{.total_bytes = message.reply.total_bytes};
   if (const cmsghdr* files = CMSG_FIRSTHDR(&message.header);
       files != nullptr && files->cmsg_type == SCM_RIGHTS) {

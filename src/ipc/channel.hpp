@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstddef>
-#include <span>
 #include <vector>
 
 #include "driver/driver.hpp"
@@ -39,10 +38,10 @@ class Channel {
   Result<Batch> receive_batch();
 
  private:
-  Status limit_waits(std::chrono::milliseconds patience);
   Status check_same_user();
 
   Descriptor socket_;
+  std::chrono::milliseconds patience_{};
 };
 
 }  // namespace darn::core

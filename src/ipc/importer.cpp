@@ -31,36 +31,48 @@ Status Importer::map_pages(const PagesHandle& handle, Import& import) {
       end = import.mappings.emplace_back(mapping).end;
     }
   } while (end < import.addresses.end);
-  return device_.grant_access(import.addresses);
+  return {};
+}
+
+// The exporter may be slow to answer, so the lock is released meanwhile. Of two threads that import the same
+// pages, the later gives its own up.
+Status Importer::import_pages(Lock& lock, std::string_view handle) {
+  DARN_LET(pages, PagesHandle::decode(handle));
+  Import import;
+  lock.unlock();
+  Status status = map_pages(pages, import);
+  lock.lock();
+  if (status.ok()) status = device_.grant_access(import.addresses);
+  if (status.ok() && !imports_.contains(handle)) {
+    imports_.emplace(handle, std::move(import));
+  } else {
+    unmap(import);
+  }
+  return status;
+}
+
+Status Importer::import_segment(std::string_view handle) {
+  SegmentHandle segment;
+  handle.copy(segment.data(), segment.size());
+  DARN_LET(base, device_.import_segment(segment));
+  imports_.emplace(handle, Import{.segment = base});
+  return {};
 }
 
 Result<Address> Importer::open(std::string_view handle) {
-  const std::lock_guard lock(mutex_);
-  auto known = imports_.find(handle);
-  if (known == imports_.end()) {
-    Import import;
-    if (SegmentHandle segment; handle.size() == segment.size()) {
-      handle.copy(segment.data(), segment.size());
-      DARN_LET(base, device_.import_segment(segment));
-      import.addresses = {base, base};
-    } else {
-      DARN_LET(pages, PagesHandle::decode(handle));
-      if (Status status = map_pages(pages, import); !status.ok()) {
-        unmap(import);
-        return status;
-      }
-    }
-    known = imports_.emplace(handle, std::move(import)).first;
-  }
-  ++known->second.opened;
-  return known->second.addresses.begin;
+  Lock lock(mutex_);
+  if (!imports_.contains(handle))
+    DARN_TRY(handle.size() == sizeof(SegmentHandle) ? import_segment(handle) : import_pages(lock, handle));
+  Import& import = imports_.find(handle)->second;
+  ++import.opened;
+  return import.base();
 }
 
 Status Importer::close(Address base) {
   {
     const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find_if(
-        imports_, [&](const auto& entry) { return entry.second.addresses.begin == base; });
+    const auto found =
+        std::ranges::find_if(imports_, [&](const auto& entry) { return entry.second.base() == base; });
     if (found == imports_.end() || found->second.opened == 0) {
       return {DARN_INVALID_POINTER, concat(format_address(base), " is not the base of an open import")};
     }
@@ -90,15 +102,14 @@ Status Importer::unmap_closed() {
 }
 
 void Importer::unmap(const Import& import) {
-  const Range addresses = import.addresses;
-  if (addresses.begin == 0) return;
-  if (addresses.empty())
-    return cleanup_.run([this, addresses] { return device_.close_segment(addresses.begin); });
+  if (import.segment != 0)
+    cleanup_.run([this, segment = import.segment] { return device_.close_segment(segment); });
   for (const Range mapping : import.mappings)
     cleanup_.run([this, mapping] { return device_.unmap(mapping); });
   for (const PageHandle page : import.pages)
     cleanup_.run([this, page] { return device_.release_page(page); });
-  cleanup_.run([this, addresses] { return device_.release_addresses(addresses); });
+  if (!import.addresses.empty())
+    cleanup_.run([this, addresses = import.addresses] { return device_.release_addresses(addresses); });
 }
 
 Status Importer::grant_access_again() {

@@ -32,14 +32,20 @@ class Importer {
   Status grant_access_again();
 
  private:
+  // A plain segment, or pages.
   struct Import {
-    Range addresses;  // empty, with only `begin` set, for a plain segment
+    Address segment = 0;
+    Range addresses;
     std::vector<Range> mappings;
     std::vector<PageHandle> pages;
     int opened = 0;
     Epoch closed_in = kClean;
+
+    Address base() const { return segment != 0 ? segment : addresses.begin; }
   };
 
+  Status import_segment(std::string_view handle);
+  Status import_pages(Lock& lock, std::string_view handle);
   Status map_pages(const PagesHandle& handle, Import& import);
   void unmap(const Import& import);
 

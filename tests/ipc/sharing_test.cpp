@@ -1,7 +1,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <cstring>
+#include <thread>
 
 #include "driver/host/host_driver.hpp"
 #include "support/rig.hpp"
@@ -81,10 +83,37 @@ TEST_F(Sharing, AnImportOutlivesItsExporterButANewOneIsRefused) {
   EXPECT_TRUE(importer().import(first).ok());
 }
 
-TEST_F(Sharing, AnExporterThatDoesNotAnswerIsAnErrorNotAHang) {
+TEST_F(Sharing, AnExporterThatDoesNotAnswerIsAnErrorInTimeDespiteSignalsAndDelaysNoOtherImport) {
   const PagesHandle handle{must(make_secret()), must(make_secret())};
   const Descriptor deaf = must(Channel::listen(handle.exporter));
-  EXPECT_THAT(importer().import(handle.encode()).message(), HasSubstr("does not answer"));
+  const auto earlier_handler = std::signal(SIGUSR1, [](int /*signal*/) {});
+  std::atomic<bool> waiting{true};
+  std::thread waiter([&] {
+    EXPECT_THAT(importer().import(handle.encode()).message(), HasSubstr("does not answer"));
+    waiting = false;
+  });
+  std::this_thread::sleep_for(100ms);
+  must(importer().import(handle_of(must(exporter_->export_block(allocate(kKiB))))));
+  EXPECT_TRUE(waiting);
+  for (int i = 0; i < 200 && waiting; ++i) {
+    pthread_kill(waiter.native_handle(), SIGUSR1);
+    std::this_thread::sleep_for(50ms);
+  }
+  EXPECT_FALSE(waiting);
+  waiter.join();
+  std::signal(SIGUSR1, earlier_handler);
+}
+
+TEST_F(Sharing, ThreadsThatImportOneHandleAtOnceShareOneMapping) {
+  const std::string handle = handle_of(must(exporter_->export_block(allocate(64 * kMiB))));
+  std::array<Address, 4> bases{};
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(bases.size());
+    for (Address& base : bases) threads.emplace_back([&] { base = must(importer().import(handle)); });
+  }
+  EXPECT_THAT(bases, ::testing::Each(bases.front()));
+  for (const Address base : bases) must(importer().close_import(base));
 }
 
 TEST_F(Sharing, ADamagedNewerOrInventedHandleIsRefused) {
