@@ -3,6 +3,7 @@
 #include <c10/util/env.h>
 
 #include <algorithm>
+#include <array>
 
 #include "allocator.hpp"
 
@@ -10,6 +11,9 @@ namespace darn::torch {
 namespace {
 
 std::atomic<int64_t> rejections{0};
+
+// PyTorch's count of waits for all streams takes in each emptying of the cache, even an idle one.
+std::array<std::atomic<int64_t>, C10_COMPILE_TIME_MAX_GPUS> emptyings;
 
 c10::CachingAllocator::StatArray to_stats(const darn_gauges& gauges) {
   return {to_torch(gauges.all), to_torch(gauges.small), to_torch(gauges.large)};
@@ -41,8 +45,14 @@ std::string translate_settings() {
 
 void Allocator::init(int device_count) {
   if (device_count == 0 || device_count_.exchange(device_count) != 0) return;
-  translated([] {
-    if (const std::string settings = translate_settings(); !settings.empty()) configure(settings.c_str());
+  std::string settings;
+  try {
+    settings = translate_settings();
+  } catch (const c10::Error&) {
+    if (name_ != "cudaMallocAsync") throw;  // that backend starts whatever the other keys say
+  }
+  translated([&] {
+    if (!settings.empty()) configure(settings.c_str());
     add_callbacks({.on_miss = run_free_memory_callbacks});
   });
 #if DARN_TORCH_HAS_OOM_REJECTION
@@ -52,6 +62,7 @@ void Allocator::init(int device_count) {
 
 void Allocator::emptyCache(MempoolId_t pool) {
   for (int device = 0; device < device_count_; ++device) {
+    if (pool == MempoolId_t{}) ++emptyings.at(static_cast<size_t>(device));
     translated(
         [&] { pool == MempoolId_t{} ? Device(device).trim() : Device(device).trim_pool(to_darn(pool)); });
   }
@@ -86,7 +97,7 @@ caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device) {
   out.inactive_split_bytes = to_stats(stats.split_hole_bytes);
   out.num_alloc_retries = stats.recoveries;
   out.num_ooms = stats.out_of_memory;
-  out.num_sync_all_streams = stats.device_waits;
+  out.num_sync_all_streams = stats.recoveries + emptyings.at(static_cast<size_t>(device));
   out.num_device_alloc = stats.growths;
   out.num_device_free = stats.shrinks;
   out.max_split_size = -1;  // as PyTorch reports "no limit"; no block is ever oversize
@@ -103,6 +114,7 @@ caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device) {
 void Allocator::resetAccumulatedStats(DeviceIndex device) {
   translated([device] { Device(device).reset_totals(); });
   rejections = 0;
+  emptyings.at(static_cast<size_t>(device)) = 0;
 }
 
 void Allocator::resetPeakStats(DeviceIndex device) {

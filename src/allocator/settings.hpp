@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -24,7 +25,7 @@ struct Amount {
   double fraction = 0;
 
   std::size_t of(std::size_t total) const {
-    return bytes + static_cast<std::size_t>(fraction * static_cast<double>(total));
+    return bytes + static_cast<std::size_t>(std::llround(fraction * static_cast<double>(total)));
   }
   friend bool operator==(const Amount&, const Amount&) = default;
 };

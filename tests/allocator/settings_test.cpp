@@ -45,5 +45,11 @@ TEST(Settings, AMistakeIsNamedWithTheNearestRightWord) {
   }
 }
 
+TEST(Settings, AFractionThatWasWorkedOutFromBytesGivesThoseBytes) {
+  constexpr std::size_t kTotal = 85'017'493'504;
+  for (std::size_t bytes = kGranule; bytes < kGiB; bytes += kGranule)
+    ASSERT_EQ(Amount{.fraction = static_cast<double>(bytes) / kTotal}.of(kTotal), bytes);
+}
+
 }  // namespace
 }  // namespace darn::testing

@@ -54,6 +54,8 @@ def test_emptying_the_cache_returns_memory_to_the_driver(torch, buffer):
     assert free - torch.cuda.mem_get_info()[0] >= GIB
     torch.cuda.empty_cache()
     assert free - torch.cuda.mem_get_info()[0] <= 4 * MIB
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_stats()["num_sync_all_streams"] == 3
 
 
 def test_raw_calls_allocate_and_refuse_a_second_free(torch):
