@@ -22,7 +22,8 @@ if(DARN_SANITIZE)
   add_link_options(-fsanitize=${DARN_SANITIZE})
 endif()
 
-add_compile_options(-fno-plt)
+# A month of requests can add up to more than 2^63 bytes, so the totals in the statistics wrap.
+add_compile_options(-fwrapv -fno-plt)
 
 add_library(darn_warnings INTERFACE)
 target_compile_options(darn_warnings INTERFACE -Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers

@@ -59,7 +59,7 @@ typedef struct darn_pool_id {
 typedef struct darn_gauge {
   int64_t current;
   int64_t peak;
-  int64_t added;   /* sum of all increases */
+  int64_t added;   /* sum of all increases; this and the next wrap around */
   int64_t removed; /* sum of all decreases */
 } darn_gauge;
 

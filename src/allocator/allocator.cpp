@@ -94,7 +94,7 @@ Status Allocator::free_slow(Address address) {
 Status Allocator::record_stream(Address address, int ordinal, StreamHandle stream) {
   if (address == 0) return {};
   DARN_LET(user, device(ordinal));
-  DARN_LET(use, user->timeline().identify_use(stream));
+  DARN_LET(use, StreamUse::identify(user->timeline(), stream));
   if (ask_devices(address, [&](DeviceAllocator& device) { return device.record_use(address, use); }))
     return {};
   return bad_pointer("record a stream on", address);

@@ -256,6 +256,7 @@ class DeviceAllocator {
   // routing.cpp
   Pool& pool_for(darn_pool_id id);
   Result<Pool*> find_pool(darn_pool_id id);
+  void let_go_if_unused(Pool& pool);
   Pool& route(Call& call, StreamHandle stream);
   Result<Pool*> choose_pool(Call& call, StreamHandle stream);
   void drop_route(std::shared_ptr<const Route> route);
@@ -267,6 +268,7 @@ class DeviceAllocator {
 
   // reclaim.cpp
   Result<Taken> recover(Call& call, Arena& arena, std::size_t requested);
+  std::optional<Taken> borrow(Call& call, const Arena& arena, std::size_t requested);
   Status drain(Lock& lock);
   Status release_pools(Call& call, const std::function<bool(const Pool&)>& choose,
                        Release which = Release::kAll);

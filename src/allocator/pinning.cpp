@@ -41,7 +41,7 @@ Result<bool> Allocator::record_pinned(Address address, int ordinal, StreamHandle
   DARN_TRY(device_if_open(ordinal).take_status());
   if (!pinned_.registrations().owns(address)) return false;
   DARN_LET(user, device(ordinal));
-  DARN_LET(use, user->timeline().identify_use(stream));
+  DARN_LET(use, StreamUse::identify(user->timeline(), stream));
   return pinned_.record_use(address, use,
                             use.in_capture ? user->graph_capturing_on(stream) : PinnedAllocator::Graph());
 }

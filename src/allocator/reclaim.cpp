@@ -118,6 +118,18 @@ Status DeviceAllocator::bound_views(Lock& lock, Pool& pool) {
   return views.evict(timeline_.finished(timeline_.now()), kLoadAfterEviction);
 }
 
+std::optional<DeviceAllocator::Taken> DeviceAllocator::borrow(Call& call, const Arena& arena,
+                                                              std::size_t requested) {
+  if (!is_default(arena.pool->id) || arena.stream.captured) return {};
+  for (auto& [key, pool] : pools_) {
+    if (!pool.lends || pool.tag != nullptr || !pool.is_open() || pool.frozen_as() != 0) continue;
+    Arena& lent = pool.arena_for(arena.stream);
+    const Result<Placement> placed = place(call, lent, requested, Growth::kForbidden);
+    if (placed.ok() && placed->block != nullptr) return Taken{&lent, placed->block};
+  }
+  return {};
+}
+
 // Each stage costs more than the one before, and the request is tried again after each. Another pool that is
 // in use keeps its idle memory, unless it has offered to lend.
 Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena, std::size_t requested) {
@@ -128,17 +140,11 @@ Result<DeviceAllocator::Taken> DeviceAllocator::recover(Call& call, Arena& arena
   own.sweep(&arena);
   if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
 
-  for (auto& [key, pool] : pools_) {
-    if (!is_default(own.id) || arena.stream.captured || !pool.lends || pool.tag != nullptr ||
-        !pool.is_open() || pool.frozen_as() != 0)
-      continue;
-    Arena& lent = pool.arena_for(arena.stream);
-    const Result<Placement> placed = place(call, lent, requested, Growth::kForbidden);
-    if (placed.ok() && placed->block != nullptr) return Taken{&lent, placed->block};
-  }
+  if (const std::optional<Taken> lent = borrow(call, arena, requested)) return *lent;
 
   DARN_TRY(drain(call.lock));
   if (Result<Taken> taken = grow(call, arena, requested); taken.code() != DARN_OUT_OF_MEMORY) return taken;
+  if (const std::optional<Taken> lent = borrow(call, arena, requested)) return *lent;
 
   DARN_TRY(release_pools(call, [&](const Pool& pool) { return &pool == &own || pool.yields_idle_memory(); }));
   return grow(call, arena, requested);

@@ -37,13 +37,22 @@ Status DeviceAllocator::retain_pool(darn_pool_id id, std::shared_ptr<const darn_
 }
 
 Status DeviceAllocator::release_pool(darn_pool_id id) {
-  const Lock lock(mutex_);
+  const Call call(*this, {});
   DARN_LET(pool, find_pool(id));
   if (pool->use_count == 0)
     return {DARN_INVALID_STATE, concat(name_of(id), " is released more often than it was retained")};
   --pool->use_count;
-  if (pool->is_unused()) pool->thaw();
+  let_go_if_unused(*pool);
   return {};
+}
+
+// A pool that never got memory brings on no trim, so it goes at once.
+void DeviceAllocator::let_go_if_unused(Pool& pool) {
+  if (!pool.is_unused()) return;
+  pool.thaw();
+  if (pool.is_open() || pool.visitors > 0) return;
+  history_.drop(std::move(pool.backing));
+  pools_.erase(key_of(pool.id));
 }
 
 Status DeviceAllocator::set_pool_flag(darn_pool_id id, darn_pool_flag flag, bool on) {
@@ -95,7 +104,7 @@ void DeviceAllocator::drop_route(std::shared_ptr<const Route> route) {
   routes_.remove(route);
   Pool& pool = pool_for(route->pool);
   pool.is_routed = false;
-  if (pool.is_unused()) pool.thaw();
+  let_go_if_unused(pool);
   if (route->rule.for_capture != 0) {
     timeline_.end_capture().ignore();
     finish_pending_frees();
@@ -110,8 +119,7 @@ void DeviceAllocator::drop_failed_captures() {
   if (routes_.empty()) return;
   const std::shared_ptr<const Routes::List> routes = routes_.list();
   for (const std::shared_ptr<const Route>& route : *routes) {
-    if (route->rule.for_capture == 0 || route->rule.accepts == nullptr ||
-        route->thread != std::this_thread::get_id())
+    if (route->rule.for_capture == 0 || route->rule.accepts == nullptr || route->thread != thread_serial())
       continue;
     if (timeline_.is_capturing(StreamHandle{to_address(route->rule.capture_stream)}).value_or(true)) continue;
     routes_.note_failed(route->pool);

@@ -12,16 +12,18 @@ namespace {
 // Trimming leaves gaps, and a heap fills those only once it has reached the end of its addresses.
 constexpr std::size_t kDefaultAddressesPerByte = 2;
 
-// Each heap reserves addresses for a whole device. Pools beyond this many use plain segments.
+// Each heap reserves addresses for a whole device. Pools beyond this many use plain segments. Released
+// pools count until a trim, so those that need pages most, the default one and tagged ones, get twice the
+// room.
 constexpr std::ptrdiff_t kMostHeaps = 256;
 
 }  // namespace
 
 Result<std::unique_ptr<Heap>> DeviceAllocator::create_heap(const Pool& pool) {
-  if (std::ranges::count_if(pools_, [](const auto& entry) { return entry.second.heap() != nullptr; }) >=
-      kMostHeaps) {
+  const auto has_heap = [](const auto& entry) { return entry.second.heap() != nullptr; };
+  const bool needs_pages = is_default(pool.id) || pool.tag != nullptr;
+  if (std::ranges::count_if(pools_, has_heap) >= kMostHeaps * (needs_pages ? 2 : 1))
     return Status(DARN_UNAVAILABLE, "too many pools have heaps");
-  }
   if (!mapper_) {
     DARN_LET(flags, Mapper::probe(*device_));
     if (device_->doubt_about_pages() != nullptr) DARN_TRY(test_pages(*device_, flags));
@@ -72,7 +74,7 @@ Status DeviceAllocator::set_strategy(darn_pool_id id, darn_strategy strategy) {
   }
   const Lock lock(mutex_);
   DARN_LET(pool, is_default(id) ? &default_pool() : find_pool(id));
-  if (!pool->arenas().empty() || !pool->is_empty()) {
+  if (!pool->arenas().empty() || !pool->is_empty() || pool->visitors > 0) {
     return {DARN_INVALID_STATE, "that pool has allocated already, so its strategy cannot change"};
   }
   if (strategy == DARN_STRATEGY_STITCH && pool->backing != nullptr) {

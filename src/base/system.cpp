@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <system_error>
@@ -44,6 +45,12 @@ Result<std::thread> start_thread(std::function<void()> body) {
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return thread;
+}
+
+std::uint64_t thread_serial() {
+  static std::atomic<std::uint64_t> threads{0};
+  thread_local const std::uint64_t serial = ++threads;
+  return serial;
 }
 
 }  // namespace darn::core

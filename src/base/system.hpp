@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <thread>
 
@@ -17,5 +18,8 @@ Result<Address> map_aligned(std::size_t size, int protection);
 
 // A thread that takes none of the program's signals.
 Result<std::thread> start_thread(std::function<void()> body);
+
+// Unlike a thread's id, this is never given to a later thread.
+std::uint64_t thread_serial();
 
 }  // namespace darn::core

@@ -48,6 +48,7 @@ Device& Mapper::counted() {
 Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
   const Mark mark("grow");
   const Stopwatch stopwatch(account_.stats().map_time);
+  DARN_TRY(settle());  // or a rollback would queue behind what is owed
   // Asking first spares thousands of calls for a large request that cannot succeed.
   if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
     if (const Result<MemoryInfo> memory = device_.memory_info(); memory.ok() && memory->free < range.size()) {
@@ -73,6 +74,7 @@ Result<PageHandle> Mapper::create_unmapped(std::size_t size) { return counted().
 Result<Address> Mapper::map_view(std::span<const Page> pages, std::size_t extent) {
   const Mark mark("stitch");
   const Stopwatch stopwatch(account_.stats().map_time);
+  DARN_TRY(settle());
   DARN_LET(base, device_.reserve_addresses(extent));
   Status status = map_side_by_side(base, pages);
   if (status.ok()) return base;

@@ -20,6 +20,9 @@ constexpr int kRefillShare = 100;
 constexpr std::int64_t kSleptForRequests = 32;
 constexpr std::size_t kWorthWakingFor = 16 * kMiB;
 
+// Streams that come and go on a device that is never idle would each leave an arena behind.
+constexpr std::size_t kManyArenas = 32;
+
 Clock::duration worth_waiting(std::size_t stake) {
   return kShortWait + kWaitPerMiB * static_cast<int>(stake / kMiB);
 }
@@ -57,7 +60,7 @@ bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::durat
   if (done()) return true;
   if (std::ranges::none_of(lenders,
                            [&](const Lender& lender) { return timeline_.can_advance(lender.stream); })) {
-    return done();
+    return done();  // nothing is in flight, perhaps because it has just finished
   }
   const Mark mark("wait for other streams");
   const Clock::time_point start = Clock::now();
@@ -75,12 +78,17 @@ void HandOver::wake(Lock& lock, Arena& arena) {
     const std::vector<Lender> lenders = find_lenders(arena, kWorthWakingFor);
     std::size_t idle = 0;
     for (const Lender& lender : lenders) idle += lender.bytes;
+    // It counts, rather than stop at the first, so that each lender's event is started.
     const auto all_finished = [&, now = timeline_.now()] {
       return std::ranges::count_if(
                  lenders, [&](const Lender& l) { return timeline_.finished(l.stream, now) < now; }) == 0;
     };
     // Its own holes go too: the stream then starts from a heap that is merged as far as it can be.
-    if (idle >= kWorthWakingFor && wait(lock, lenders, kShortWait, all_finished)) sweep(pool, nullptr);
+    if (idle >= kWorthWakingFor && wait(lock, lenders, kShortWait, all_finished)) {
+      sweep(pool, nullptr);
+    } else if (pool.arenas().size() > kManyArenas) {
+      sweep(pool, &arena);
+    }
   }
   arena.swept = false;
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <memory>
-#include <thread>
 #include <vector>
 
+#include "base/system.hpp"
 #include "pools/pool.hpp"
 
 namespace darn::core {
@@ -19,14 +19,14 @@ struct Route {
   Route& operator=(const Route&) = delete;
 
   bool accepts(StreamHandle stream) const {
-    if (rule.accepts == nullptr) return thread == std::this_thread::get_id();
+    if (rule.accepts == nullptr) return thread == thread_serial();
     return stream != StreamHandle::kAny &&
            rule.accepts(rule.user, to_pointer(static_cast<Address>(stream))) != 0;
   }
 
   const darn_pool_id pool;
   const darn_route rule;
-  const std::thread::id thread = std::this_thread::get_id();
+  const std::uint64_t thread = thread_serial();
 };
 
 // The routes of one device, newest first. The device lock guards it; a list that it has handed out never

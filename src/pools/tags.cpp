@@ -1,5 +1,6 @@
 #include "pools/tags.hpp"
 
+#include "base/system.hpp"
 #include "base/text.hpp"
 
 namespace darn::core {
@@ -13,14 +14,14 @@ Status Tags::begin(std::string_view name) {
     tag.name = name;
     tag.pool = {kTagPools, tags_.size()};
   }
-  scopes_[std::this_thread::get_id()].push_back(&tag);
+  scopes_[thread_serial()].push_back(&tag);
   ++open_scopes_;
   return {};
 }
 
 Status Tags::end() {
   const std::lock_guard lock(mutex_);
-  const auto own = scopes_.find(std::this_thread::get_id());
+  const auto own = scopes_.find(thread_serial());
   if (own == scopes_.end()) return {DARN_INVALID_STATE, "this thread has begun no tag"};
   own->second.pop_back();
   if (own->second.empty()) scopes_.erase(own);
@@ -31,7 +32,7 @@ Status Tags::end() {
 const Tag* Tags::current() {
   if (!any_scope_is_open()) return nullptr;
   const std::lock_guard lock(mutex_);
-  const auto own = scopes_.find(std::this_thread::get_id());
+  const auto own = scopes_.find(thread_serial());
   return own == scopes_.end() ? nullptr : own->second.back();
 }
 

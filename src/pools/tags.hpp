@@ -6,7 +6,6 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "base/result.hpp"
@@ -44,7 +43,7 @@ class Tags {
   std::atomic<int> open_scopes_{0};
   std::mutex mutex_;
   std::map<std::string, Tag, std::less<>> tags_;
-  std::map<std::thread::id, std::vector<const Tag*>> scopes_;
+  std::map<std::uint64_t, std::vector<const Tag*>> scopes_;  // by thread_serial()
 };
 
 }  // namespace darn::core

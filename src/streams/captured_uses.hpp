@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "heap/block.hpp"
-#include "streams/timeline.hpp"
+#include "streams/stream_use.hpp"
 
 namespace darn::core {
 

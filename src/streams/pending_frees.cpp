@@ -64,8 +64,8 @@ bool PendingFrees::worth_waiting(Clock::duration patience) {
 
 bool PendingFrees::is_stuck() const {
   return std::ranges::any_of(queues_, [](const auto& entry) {
-    const auto& [timeline, stream] = entry.first;
-    return !stream && !timeline->takes_fences() && !entry.second.entries.empty();
+    const auto& entries = entry.second.entries;
+    return !entries.empty() && entry.first.first->is_stuck(entries.front().first);
   });
 }
 

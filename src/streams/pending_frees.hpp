@@ -12,7 +12,7 @@
 #include "base/lock.hpp"
 #include "heap/block.hpp"
 #include "streams/captured_uses.hpp"
-#include "streams/timeline.hpp"
+#include "streams/stream_use.hpp"
 
 namespace darn::core {
 
@@ -35,7 +35,7 @@ class PendingFrees {
   // False once every queue has been waited on for `patience` without moving.
   bool worth_waiting(Clock::duration patience);
 
-  // Whether some block waits for a fence on a device that takes none, so that only a device-wide wait helps.
+  // Whether only a device-wide wait helps some block.
   bool is_stuck() const;
 
   // The devices on which some block waits.

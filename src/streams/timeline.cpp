@@ -15,13 +15,6 @@ constexpr Clock::duration kSuspicionLasts = 10s;
 
 }  // namespace
 
-void add_use(std::vector<StreamUse>& uses, const StreamUse& use) {
-  const auto same = [&](const StreamUse& known) {
-    return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
-  };
-  if (std::ranges::none_of(uses, same)) uses.push_back(use);
-}
-
 Timeline::Timeline(Device& device, bool use_fences)
     : device_(device), use_fences_(use_fences && device.has_fence()) {
   gate_->members.push_back(this);
@@ -64,12 +57,6 @@ Result<Stream> Timeline::identify(StreamHandle handle) {
   if (captures_ == 0) seen_capturing_[handle] = Clock::now();
   return Stream{
       .key = {static_cast<std::uint64_t>(handle), info.capture}, .handle = handle, .captured = true};
-}
-
-Result<StreamUse> Timeline::identify_use(StreamHandle handle) {
-  DARN_LET(stream, identify(handle));
-  return StreamUse{this, stream,
-                   stream.captured || (capture_announced() && is_capturing(handle).value_or(false))};
 }
 
 Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
@@ -274,6 +261,11 @@ bool Timeline::is_surely_unfinished(const Ticket& ticket) {
   if (!may_query(ticket.stream)) return false;
   const Result<bool> done = device_.finished(ticket.event);
   return done.ok() && !*done;
+}
+
+bool Timeline::is_stuck(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  return !use_fences_ && (ticket.event == Event::kNone || !may_query(ticket.stream));
 }
 
 void Timeline::discard(const Ticket& ticket) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -27,20 +28,6 @@ struct Ticket {
   Epoch epoch = kClean;
   Stream stream;
 };
-
-// A use of a block on a stream other than its own, perhaps of another device.
-struct StreamUse {
-  Timeline* timeline = nullptr;
-  Stream stream;
-  bool in_capture = false;  // it is a node of a graph, not work that is running
-
-  bool is_on(const Timeline& device, const Stream& other) const {
-    return timeline == &device && stream.key == other.key;
-  }
-};
-
-// Adds `use` unless it is there already.
-void add_use(std::vector<StreamUse>& uses, const StreamUse& use);
 
 // Note [Hand-over needs a fence]
 //
@@ -79,7 +66,6 @@ class Timeline {
 
   // `handle` must be alive.
   Result<Stream> identify(StreamHandle handle);
-  Result<StreamUse> identify_use(StreamHandle handle);
   Status vouch(StreamHandle handle, darn_vouch promise);
   bool retire(StreamHandle handle);  // whether it was vouched for
 
@@ -110,9 +96,12 @@ class Timeline {
   Result<bool> free_segment(Range segment);
 
   Ticket ticket(const Stream& stream);
-  bool redeem(const Ticket& ticket);                // true once only
-  void discard(const Ticket& ticket);               // one that has not been redeemed
-  bool is_surely_unfinished(const Ticket& ticket);  // likewise; false if the driver cannot say
+
+  // These take a ticket that has not been redeemed.
+  bool redeem(const Ticket& ticket);
+  void discard(const Ticket& ticket);
+  bool is_surely_unfinished(const Ticket& ticket);  // it must have an event; false if the driver cannot say
+  bool is_stuck(const Ticket& ticket);              // there are no fences, and no event that may be queried
 
  private:
   // One event at a time, and the epochs that it closed.

@@ -160,6 +160,19 @@ void check(Scene& s) {
 
 class DriverFailure : public ::testing::TestWithParam<Scenario> {};
 
+TEST(LastingDriverFailure, MakesNoRequestKeepItsPages) {
+  Rig rig;
+  rig.make_holes(4, 16 * kMiB);
+  rig.free(rig.allocate(48 * kMiB));
+  rig.gpu.always_fail("release_addresses");
+  EXPECT_FALSE(rig.device().trim().ok());
+  const std::size_t held = rig.gpu.bytes_in_use();
+  EXPECT_FALSE(rig->allocate(0, 200 * kMiB, kMain).ok());
+  EXPECT_EQ(rig.gpu.bytes_in_use(), held);
+  rig.gpu.stop_failing();
+  rig.allocate(200 * kMiB);
+}
+
 TEST_P(DriverFailure, IsOneErrorThatLeaksNothingAndTheNextTryWorks) {
   Settings settings = with(GetParam().settings);
   settings.view_limits.views = 1;

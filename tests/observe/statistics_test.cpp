@@ -112,5 +112,19 @@ TEST(Queries, TheLargestFreeBlockCanBeHadWithoutGrowing) {
   EXPECT_EQ(rig.reserved(), reserved);
 }
 
+TEST(Statistics, TotalsThatWrapLeaveTheOthersExact) {
+  constexpr std::size_t kHuge = std::size_t{1} << 61;
+  Tally tally;
+  for (int i = 0; i < 6; ++i) {
+    if (tally.allocated(kHuge, kHuge)) Tally::settle(std::array{&tally});
+    tally.freed(kHuge);
+    tally.released(kHuge, kHuge);
+  }
+  darn_stats stats{};
+  Tally::report(std::array{&tally}, stats);
+  const auto total = static_cast<std::int64_t>(6 * kHuge);
+  EXPECT_THAT(stats.requested_bytes.all, FieldsAre(0, std::int64_t{kHuge}, total, total));
+}
+
 }  // namespace
 }  // namespace darn::testing

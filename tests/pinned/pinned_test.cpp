@@ -283,5 +283,19 @@ TEST_F(PinnedWithOptions, IdleBytesOverTheLimitGoAtAFreeThatFindsTheGpuIdle) {
   EXPECT_EQ(reserved(), kStaging);
 }
 
+TEST(PinnedOnHip, BlocksOfRetiredStreamsStayWithinTheBudget) {
+  Rig rig(with("pending_budget:16MiB"), {.fence = false, .quirks = {.queries_touch_streams = true}});
+  for (int i = 0; i < 12; ++i) {
+    const StreamHandle stream = rig.vouched_stream();
+    const Range block = Range::sized(must(rig->allocate_pinned(0, 10 * kMiB)), 10 * kMiB);
+    rig.gpu.launch(stream, block);
+    must(rig->record_pinned(block.begin, 0, stream));
+    must(rig->free_pinned(block.begin));
+    rig.device().retire_stream(stream);
+    rig.gpu.destroy_stream(stream);
+  }
+  EXPECT_LE(rig->pinned().stats().reserved_bytes.all.peak, static_cast<std::int64_t>(30 * kMiB));
+}
+
 }  // namespace
 }  // namespace darn::testing

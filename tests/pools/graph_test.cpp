@@ -171,7 +171,7 @@ TEST(Checkpoint, RestoresABlockInAViewThatATrimHasPartlyUnmapped) {
 
 TEST(Checkpoint, IsRefusedOnceItsPoolHasBeenReleased) {
   Rig rig;
-  must(rig.device().retain_pool(kPool, nullptr));
+  capture(rig, rig.vouched_stream(), kPool, [&] { rig.allocate(kKiB); });
   const Checkpoint checkpoint = must(rig.device().save_checkpoint(kPool));
   must(rig.device().release_pool(kPool));
   EXPECT_THAT(rig.device().restore_checkpoint(checkpoint).message(), HasSubstr("has been released"));

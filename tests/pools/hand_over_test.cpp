@@ -158,5 +158,20 @@ TEST(HandOver, StreamsThatRunSideBySideStopTakingFromEachOther) {
   EXPECT_EQ(rig.gpu.calls(), calls);
 }
 
+TEST(HandOver, StreamsThatComeAndGoOnABusyDeviceLeaveFewArenas) {
+  Rig rig;
+  const StreamHandle background = rig.gpu.create_stream();
+  const Range weights = rig.allocate(kMiB, background);
+  rig.free(rig.allocate(kGiB));
+  for (int i = 0; i < 200; ++i) {
+    const StreamHandle stream = rig.gpu.create_stream();
+    if (i > 0) rig.gpu.launch(background, weights);
+    rig.free(rig.allocate(4 * kKiB, stream));
+    rig.gpu.destroy_stream(stream);
+    rig.gpu.finish(background);
+  }
+  EXPECT_LT(rig.device().snapshot({}, false).segments.size(), 50U);
+}
+
 }  // namespace
 }  // namespace darn::testing

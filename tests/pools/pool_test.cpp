@@ -115,6 +115,52 @@ TEST(Pools, OnlyOneThatOffersLendsToTheDefaultPool) {
   EXPECT_EQ(rig->allocate(0, 30 * kMiB, kMain).code(), DARN_OUT_OF_MEMORY);
 }
 
+TEST(Pools, OneThatLendsDoesSoFromAnyStreamOnTheFirstTry) {
+  Rig rig(impatient(), {.capacity = 256 * kMiB});
+  must(rig.device().retain_pool(kPool, nullptr));
+  must(rig.device().set_pool_flag(kPool, DARN_POOL_LENDS, true));
+  {
+    const InPool routed(rig, kPool);
+    rig.free(rig.allocate_busy(200 * kMiB, rig.gpu.create_stream()));
+  }
+  EXPECT_EQ(pool_of(rig, rig.allocate(100 * kMiB)), kPool.low);
+}
+
+TEST(Pools, OneThatNeverAllocatedGoesWithItsLastUse) {
+  Rig rig;
+  Source source(rig);
+  must(rig.device().retain_pool(kPool, source.backing()));
+  must(rig.device().release_pool(kPool));
+  {
+    const InPool routed(rig, kOtherPool);
+  }
+  EXPECT_THAT(rig.device().pools(), IsEmpty());
+  EXPECT_TRUE(source.destroyed);
+}
+
+TEST(Pools, ALaterThreadInheritsNoRouteOrTagThatAnEndedOneLeftOpen) {
+  Rig rig;
+  std::thread([&] {
+    must(rig.device().begin_route(std::make_shared<Route>(kPool, darn_route{})));
+    must(rig->begin_tag("left open"));
+  }).join();
+  std::thread([&] { EXPECT_EQ(pool_of(rig, rig.allocate(kKiB)), 0U); }).join();
+  must(rig.device().end_route(kPool));
+}
+
+TEST(Pools, ManyReleasedOnesDoNotCostATagItsPages) {
+  Rig rig;
+  for (std::uint64_t id = 1; id <= 256; ++id) {
+    const InPool routed(rig, {0, id});
+    rig.free(rig.allocate(kKiB));
+  }
+  {
+    const InTag tagged(*rig, "weights");
+    rig.allocate(8 * kMiB);
+  }
+  EXPECT_EQ(rig->sleep("weights", false).message(), "");
+}
+
 TEST(Pools, NoSplitGivesEachBlockASegment) {
   Rig rig;
   const InPool routed(rig, kPool);

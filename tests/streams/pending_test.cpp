@@ -124,5 +124,22 @@ TEST(Pending, AStreamThatNeverFinishesCostsOneBoundedPause) {
   EXPECT_EQ(rig.reserved(), 200 * kGranule);
 }
 
+TEST(Pending, ABlockThatMeetsEverMoreStreamsKeepsFewUsesAndWaitsForAll) {
+  Rig rig;
+  const Range block = rig.allocate(kMiB);
+  std::vector<StreamUse> uses;
+  std::vector<StreamHandle> streams(400);
+  for (StreamHandle& stream : streams) {
+    rig.use_on(stream = rig.vouched_stream(), block);
+    add_use(uses, must(StreamUse::identify(rig.device().timeline(), stream)));
+  }
+  EXPECT_LT(uses.size(), 300U);
+  rig.free(block);
+  for (const StreamHandle stream : std::span(streams).first(399)) rig.gpu.finish(stream);
+  EXPECT_NE(rig.allocate(kMiB).begin, block.begin);
+  rig.gpu.finish_all();
+  EXPECT_EQ(rig.allocate(kMiB).begin, block.begin);
+}
+
 }  // namespace
 }  // namespace darn::testing

@@ -218,7 +218,7 @@ class HipDevice final : public Device {
     unsigned long long capture = 0;
     DARN_TRY(
         DARN_HIP(hipStreamGetCaptureInfo_v2, native(stream), &status, &capture, nullptr, nullptr, nullptr));
-    if (status != hipStreamCaptureStatusNone)
+    if (status == hipStreamCaptureStatusActive)  // as in is_capturing()
       return StreamInfo{.capture = capture + 1, .per_thread = per_thread};
     if (per_thread) return StreamInfo{.id = id_of_this_threads_stream(), .per_thread = true};
     auto id = static_cast<unsigned long long>(stream);

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "streams/timeline.hpp"
+
+namespace darn::core {
+
+// A use of a block on a stream other than its own, perhaps of another device.
+struct StreamUse {
+  Timeline* timeline = nullptr;
+  Stream stream;
+  bool in_capture = false;  // it is a node of a graph, not work that is running
+
+  // `handle` must be alive.
+  static Result<StreamUse> identify(Timeline& device, StreamHandle handle) {
+    DARN_LET(stream, device.identify(handle));
+    return StreamUse{
+        &device, stream,
+        stream.captured || (device.capture_announced() && device.is_capturing(handle).value_or(false))};
+  }
+
+  bool is_on(const Timeline& device, const Stream& other) const {
+    return timeline == &device && stream.key == other.key;
+  }
+};
+
+// Adds `use` unless it is there already. A long-lived block can meet any number of streams, so beyond some it
+// waits for the whole device instead.
+inline void add_use(std::vector<StreamUse>& uses, StreamUse use) {
+  constexpr std::size_t kMostUses = 256;
+  if (uses.size() >= kMostUses) use.stream = kAnyStream;
+  const auto same = [&](const StreamUse& known) {
+    return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
+  };
+  if (std::ranges::none_of(uses, same)) uses.push_back(use);
+}
+
+}  // namespace darn::core
