@@ -122,7 +122,7 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, std::size_t request
   const Visit visit(arena);
   finish_pending_frees(&arena);
   if (is_checked(arena)) DARN_TRY(check_before_request(call.lock, arena));
-  if (arena.swept) hand_over_.wake(call.lock, arena);
+  if (arena.swept) hand_over_.resume(call.lock, arena);
 
   Result<Taken> taken =
       at == 0 ? find_block(call, arena, is_checked(arena) ? Checker::with_red_zone(requested) : requested)

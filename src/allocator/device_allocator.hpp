@@ -30,9 +30,9 @@ namespace darn::core {
 
 // Note [Locks]
 //
-// In order: a pass through the gate; the device lock; then arena locks, or any device's timeline. The warm
-// path takes only one arena lock. The device lock is released for callbacks and for waits on the GPU, but for
-// the second, short wait of drain(). Whatever was read before must be read again after.
+// In order: a pass through the gate; the device lock; then arena locks, the exporter, or any device's
+// timeline. The warm path takes only one arena lock. The device lock is released for callbacks and for waits
+// on the GPU, but for the second wait of drain(). Whatever was read before must be read again after.
 
 // The live blocks of a frozen pool.
 struct Checkpoint {
@@ -64,7 +64,7 @@ struct Snapshot {
 //
 //   try_allocate    the stream's arena has a hole: done
 //   allocate_slow   the same, for a stream that must be identified or a request that must be recorded
-//   allocate_locked route to a pool; finish pending frees; wake the stream
+//   allocate_locked route to a pool; finish pending frees; resume the stream
 //     find_block    the commons, a cached view or a new stitch; wait for pending frees; hand-over
 //       grow        new pages, or a segment
 //       recover     other streams' and pools' memory, a device-wide wait, trimming; then out of memory
@@ -322,7 +322,7 @@ class DeviceAllocator {
   darn_strategy strategy_ = DARN_STRATEGY_STITCH;  // of the default pool, once that is open
   std::list<std::string> strategy_reasons_;  // the last is in force; callers may still hold earlier ones
   bool has_unwanted_segments_ = false;
-  std::map<std::pair<std::uint64_t, std::uint64_t>, Pool> pools_;  // the default pool is first
+  std::map<PoolKey, Pool> pools_;  // the default pool is first
   Routes routes_;
   std::int64_t serial_ = 0;  // numbers segments and freezes
 };

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "observe/account.hpp"
 #include "pinned/machine.hpp"
+#include "pools/strategy.hpp"
 
 namespace darn::core {
 namespace {
@@ -108,7 +109,7 @@ Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
   const auto too_stale = [&] { return registrations_.stale_bytes() > kStalePerByte * held; };
   if (too_stale() && devices_are_idle()) DARN_TRY(registrations_.unpin_stale());
   if (const std::size_t allowed = peak + peak / kPinnedSlackShare; held + size > allowed && !too_stale()) {
-    retire_idle_segments(std::min(size, held + size - allowed), false);
+    spare_idle_segments(std::min(size, held + size - allowed), false);
   }
 
   const std::size_t reused = std::min(size, registrations_.spare_bytes());
@@ -216,8 +217,8 @@ std::vector<Block*> PinnedAllocator::idle_segments() const {
 }
 
 // Until `bytes` are spare, or no segment is idle. Spare pages count as large.
-void PinnedAllocator::retire_idle_segments(std::size_t bytes, bool with_small) {
-  std::vector<Range> retired;
+void PinnedAllocator::spare_idle_segments(std::size_t bytes, bool with_small) {
+  std::vector<Range> spared;
   std::unique_lock lock(lock_);
   std::size_t spare = registrations_.spare_bytes();
   for (Block* segment : idle_segments()) {
@@ -231,14 +232,14 @@ void PinnedAllocator::retire_idle_segments(std::size_t bytes, bool with_small) {
       adjust(stats_.reserved_bytes, false, as_signed(segment->size));
     }
     if (segment == space_.top()) space_.set_top(0);
-    space_.cut(segment, retired.emplace_back(segment->range()));
+    space_.cut(segment, spared.emplace_back(segment->range()));
   }
   lock.unlock();
-  for (const Range segment : retired) registrations_.retire(segment);
+  for (const Range segment : spared) registrations_.make_stale(segment);
 }
 
 Status PinnedAllocator::release_idle(std::size_t bytes) {
-  retire_idle_segments(bytes, true);
+  spare_idle_segments(bytes, true);
   const std::size_t spare = registrations_.spare_bytes();
   if (spare + registrations_.stale_bytes() == 0) return {};
   const Clock::time_point start = Clock::now();

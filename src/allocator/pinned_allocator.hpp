@@ -71,7 +71,7 @@ class PinnedAllocator {
 
   // These need `driver_mutex_`, and take `lock_`.
   Result<Address> grow(std::size_t requested, Device& device);
-  void retire_idle_segments(std::size_t bytes, bool with_small);
+  void spare_idle_segments(std::size_t bytes, bool with_small);
   Status release_idle(std::size_t bytes);
   bool has_anything_to_release();
   Status wait_and_release();

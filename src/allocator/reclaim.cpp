@@ -74,7 +74,7 @@ Status DeviceAllocator::release_pools(Call& call, const std::function<bool(const
       ++at;
     }
   }
-  if (mapper_) status.keep_first(mapper_->settle());
+  if (mapper_) status.keep_first(mapper_->retry_cleanup());
   return status;
 }
 

@@ -66,7 +66,7 @@ Result<darn_device_info> DeviceAllocator::info() {
                           .total_bytes = total_bytes_,
                           .free_bytes = memory.free,
                           .limit_bytes = std::min(account_.limit(), total_bytes_),
-                          .largest_free_block = pool->largest_free_block(),
+                          .largest_free_block = pool->largest_request(),
                           .name = name_.c_str()};
 }
 

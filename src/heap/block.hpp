@@ -38,7 +38,7 @@ struct Block {
   Epoch freed_in = kClean;  // holes: the latest free of any part
   State state = State::kEdge;
   bool in_small_segment = false;
-  bool annotated = false;        // live: the device keeps notes on it, so freeing takes the slow path
+  bool annotated = false;  // it has notes, as every pending block does, so the warm path will not free it
   std::uint16_t size_class = 0;  // holes
 
   std::size_t requested = 0;  // live and pending

@@ -40,6 +40,7 @@ class Heap {
   bool owns(Address address) const;
 
   // Serves a request that no ordinary hole of `space` fits. The top of `space` must be set to the heap's end.
+  // It may prefer a little growth to a stitch, and then reports that as the shortfall.
   Result<Placement> place(Space& space, std::size_t size, Growth growth);
 
   // Gives the whole pages in the holes of `idle` back to the driver. No work may be using those holes.

@@ -8,8 +8,8 @@
 
 namespace darn::core {
 
-// Finds the hole that contains an address, which stitching needs and a fit does not. It holds only holes of
-// a granule or more. No two of those start in the same granule, so a bitmap does the work of a tree and costs
+// Finds the hole that contains an address. Stitching needs that; a fit does not. It holds only holes of a
+// granule or more. No two of those start in the same granule, so a bitmap does the work of a tree and costs
 // the warm path two stores.
 class HoleIndex {
  public:

@@ -20,7 +20,7 @@ Status try_page(Device& device, PageFlags flags) {
   }
   mapper.abandon_addresses(range);
   Status status = pages.take_status();
-  status.keep_first(mapper.settle());
+  status.keep_first(mapper.retry_cleanup());
   return status;
 }
 
@@ -36,7 +36,6 @@ Result<PageFlags> Mapper::probe(Device& device) {
     found = status.ok() ? Result<PageFlags>(flags) : std::move(status);
     if (found.ok() || found.code() == DARN_OUT_OF_MEMORY) break;  // a full card says nothing about the flags
   }
-
   return found;
 }
 
@@ -48,7 +47,7 @@ Device& Mapper::counted() {
 Result<std::vector<Page>> Mapper::create(Range range, std::size_t page_size) {
   const Mark mark("grow");
   const Stopwatch stopwatch(account_.stats().map_time);
-  DARN_TRY(settle());  // or a rollback would queue behind what is owed
+  DARN_TRY(retry_cleanup());  // or a rollback would queue behind what is owed
   // Asking first spares thousands of calls for a large request that cannot succeed.
   if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
     if (const Result<MemoryInfo> memory = device_.memory_info(); memory.ok() && memory->free < range.size()) {
@@ -74,7 +73,7 @@ Result<PageHandle> Mapper::create_unmapped(std::size_t size) { return counted().
 Result<Address> Mapper::map_view(std::span<const Page> pages, std::size_t extent) {
   const Mark mark("stitch");
   const Stopwatch stopwatch(account_.stats().map_time);
-  DARN_TRY(settle());
+  DARN_TRY(retry_cleanup());
   DARN_LET(base, device_.reserve_addresses(extent));
   Status status = map_side_by_side(base, pages);
   if (status.ok()) return base;
@@ -83,7 +82,7 @@ Result<Address> Mapper::map_view(std::span<const Page> pages, std::size_t extent
 }
 
 Status Mapper::map_side_by_side(Address address, std::span<const Page> pages) {
-  DARN_TRY(settle());
+  DARN_TRY(retry_cleanup());
   std::vector<Range> mapped;
   Status status;
   Address end = address;

@@ -43,11 +43,12 @@ class Mapper {
   Status map_side_by_side(Address address, std::span<const Page> pages);
   Status unmap(Range mapping);
 
-  // If the driver refuses one of these three, it is tried again before the next mapping, and by settle().
+  // If the driver refuses one of these three, it is tried again before the next mapping, and by
+  // retry_cleanup().
   void release(PageHandle page);  // it must be unmapped everywhere
   void abandon_mapping(Range mapping);
   void abandon_addresses(Range addresses);
-  Status settle() { return cleanup_.retry(); }
+  Status retry_cleanup() { return cleanup_.retry(); }
 
  private:
   Device& counted();

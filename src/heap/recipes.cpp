@@ -5,7 +5,7 @@
 namespace darn::core {
 namespace {
 
-// A forgotten recipe is found again by searching the views, so these bounds cost no driver calls.
+// A forgotten recipe is usually found again by searching the views, so these bounds seldom cost a stitch.
 constexpr std::size_t kMostRecipes = 16384;
 constexpr std::size_t kMostPerSize = 512;
 
@@ -16,7 +16,7 @@ const Recipe* Recipes::find(const Space& space, std::size_t size, Address top_en
   if (entry == by_size_.end()) return nullptr;
   for (const Recipe& recipe : entry->second) {
     if (recipe.born < top_end &&
-        std::ranges::all_of(recipe.pieces, [&](Range r) { return space.is_free(r); })) {
+        std::ranges::all_of(recipe.pieces, [&](Range r) { return space.is_in_large_hole(r); })) {
       return &recipe;
     }
   }
@@ -26,7 +26,7 @@ const Recipe* Recipes::find(const Space& space, std::size_t size, Address top_en
 const Recipe& Recipes::add(View& view, Range window, Address born) {
   if (count_ == kMostRecipes) {
     by_size_.clear();
-    drop_retired();
+    recount();
   }
   Recipe recipe{.view = &view, .address = window.begin, .pieces = view.homes_of(window), .born = born};
   std::ranges::sort(recipe.pieces);
@@ -41,15 +41,20 @@ const Recipe& Recipes::add(View& view, Range window, Address born) {
   return recipes.emplace_back(std::move(recipe));
 }
 
-void Recipes::drop_retired() {
+void Recipes::drop_partial() {
+  for (auto& [size, recipes] : by_size_)
+    std::erase_if(recipes, [](const Recipe& recipe) { return recipe.view->partial; });
+  std::erase_if(by_size_, [](const auto& entry) { return entry.second.empty(); });
+  recount();
+}
+
+void Recipes::recount() {
   for (std::atomic<Address>& oldest : oldest_) oldest.store(0, std::memory_order_relaxed);
   count_ = 0;
-  for (auto& [size, recipes] : by_size_) {
-    std::erase_if(recipes, [](const Recipe& recipe) { return recipe.view->retired; });
+  for (const auto& [size, recipes] : by_size_) {
     count_ += recipes.size();
     for (const Recipe& recipe : recipes) note_birth(size, recipe.born);
   }
-  std::erase_if(by_size_, [](const auto& entry) { return entry.second.empty(); });
 }
 
 void Recipes::note_birth(std::size_t size, Address born) {

@@ -42,12 +42,13 @@ class Recipes {
   const Recipe* find(const Space& space, std::size_t size, Address top_end) const;
 
   const Recipe& add(View& view, Range window, Address born);
-  void drop_retired();
+  void drop_partial();
 
  private:
   static constexpr unsigned kBucketBits = 12;
   static std::size_t bucket(std::size_t size) { return hash_bits(size / kAlignment, kBucketBits); }
 
+  void recount();
   void note_birth(std::size_t size, Address born);
 
   std::unordered_map<std::size_t, std::vector<Recipe>> by_size_;

@@ -76,7 +76,7 @@ Block* Space::any_hole_containing(Address address) const {
   return block != nullptr && block->is_hole() ? block : nullptr;
 }
 
-bool Space::is_free(Range range) const {
+bool Space::is_in_large_hole(Range range) const {
   const Block* hole = hole_containing(range.begin);
   return hole != nullptr && range.end <= hole->end();
 }

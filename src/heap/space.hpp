@@ -14,12 +14,6 @@
 
 namespace darn::core {
 
-// The plain segment to get for a request. These are PyTorch's sizes, which allocators written for it expect.
-constexpr std::size_t segment_size(std::size_t request) {
-  if (request <= kSmallLimit) return 2 * kMiB;
-  return request < 10 * kMiB ? 20 * kMiB : round_up(request, 2 * kMiB);
-}
-
 // The memory that one owner holds, cut into blocks. It consists of spans, each a chain of blocks between two
 // edges. No chain points into another space, so spaces need no common lock.
 //
@@ -70,7 +64,7 @@ class Space {
 
   // Sees only the top and holes of a granule or more.
   Block* hole_containing(Address address) const;
-  bool is_free(Range range) const;
+  bool is_in_large_hole(Range range) const;
 
   // These see everything, but may walk a whole span.
   Block* block_containing(Address address) const;

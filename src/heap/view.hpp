@@ -47,10 +47,14 @@ struct View {
   void enter() { users.fetch_add(1, std::memory_order_relaxed); }
 
   void leave(Epoch epoch) {
+    redate(epoch);
+    users.fetch_sub(1, std::memory_order_release);
+  }
+
+  void redate(Epoch epoch) {
     Epoch latest = freed_in.load(std::memory_order_relaxed);
     while (latest < epoch && !freed_in.compare_exchange_weak(latest, epoch, std::memory_order_relaxed)) {
     }
-    users.fetch_sub(1, std::memory_order_release);
   }
 
   // Whether nothing uses these addresses, given that all work up to epoch `finished` is done.
@@ -62,7 +66,7 @@ struct View {
   std::vector<Run> runs;
   std::vector<Slot> slots;  // those still mapped
   std::uint64_t last_used = 0;
-  bool retired = false;  // some slot is gone, so it serves no new block
+  bool partial = false;  // some slot is gone, so it serves no new block
   std::atomic<std::uint32_t> users{0};
   std::atomic<Epoch> freed_in{kClean};
 };

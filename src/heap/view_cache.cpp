@@ -116,8 +116,8 @@ double ViewCache::load() const {
 
 Status ViewCache::evict(Epoch finished, double target) {
   grown_ = false;
-  // The victims end up at the back: retired views first, then the least recently used.
-  std::ranges::sort(views_, std::greater(), [](const auto& v) { return v->retired ? 0 : v->last_used; });
+  // The victims end up at the back: partial views first, then the least recently used.
+  std::ranges::sort(views_, std::greater(), [](const auto& v) { return v->partial ? 0 : v->last_used; });
   std::vector<std::unique_ptr<View>> destroyed;
   Status status;
   bool changed = false;
@@ -129,15 +129,12 @@ Status ViewCache::evict(Epoch finished, double target) {
     destroyed.push_back(std::move(views_[i]));
     views_.erase(views_.begin() + static_cast<std::ptrdiff_t>(i));
   }
-  if (changed) forget_retired();
+  if (changed) forget_partial();
   return status;
 }
 
 void ViewCache::redate(Epoch freed_in) {
-  for (const std::unique_ptr<View>& view : views_) {
-    view->enter();
-    view->leave(freed_in);
-  }
+  for (const std::unique_ptr<View>& view : views_) view->redate(freed_in);
 }
 
 Status ViewCache::grant_access_again() {
@@ -178,7 +175,7 @@ void ViewCache::clear() {
     }
     destroy(*view).ignore();
   }
-  forget_retired();
+  forget_partial();
   views_.clear();
 }
 
@@ -188,15 +185,15 @@ Status ViewCache::unmap_aliases(Range home) {
   for (const std::unique_ptr<View>& view : views_) {
     if (std::ranges::none_of(view->runs, [&](const View::Run& run) { return run.home.overlaps(home); }))
       continue;
-    changed = changed || !view->retired;
+    changed = changed || !view->partial;
     status.keep_first(unmap_slots(*view, home));
   }
-  if (changed) forget_retired();
+  if (changed) forget_partial();
   return status;
 }
 
 Status ViewCache::unmap_slots(View& view, Range home) {
-  view.retired = true;
+  view.partial = true;
   Status status;
   mappings_ -= std::erase_if(view.slots, [&](const View::Slot& slot) {
     if (!status.ok() || !home.contains(slot.home)) return false;
@@ -214,9 +211,9 @@ Status ViewCache::destroy(View& view) {
   return {};
 }
 
-void ViewCache::forget_retired() {
-  std::erase_if(seams_, [](const auto& entry) { return entry.second.view->retired; });
-  recipes_.drop_retired();
+void ViewCache::forget_partial() {
+  std::erase_if(seams_, [](const auto& entry) { return entry.second.view->partial; });
+  recipes_.drop_partial();
 }
 
 }  // namespace darn::core

@@ -70,7 +70,7 @@ class ViewCache {
 
   static Range free_stretch(const Space& space, Seam seam);
   Block* take(Space& space, const Recipe& recipe);
-  void forget_retired();
+  void forget_partial();
   Status unmap_slots(View& view, Range home);
   Status destroy(View& view);
 

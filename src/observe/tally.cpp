@@ -9,7 +9,7 @@ bool Tally::split_holes_changed(bool small, std::int64_t holes, std::int64_t byt
   std::int64_t signs = 0;
   for (const auto& [lane, change] : {std::pair{kSplitHoles, holes}, std::pair{kSplitHoleBytes, bytes}}) {
     added_[group][lane] += std::max<std::int64_t>(change, 0);
-    signs |= (headroom_[kAll][lane] -= change) | (headroom_[group][lane] -= change);
+    signs |= (unspent_[kAll][lane] -= change) | (unspent_[group][lane] -= change);
   }
   return signs < 0;
 }
@@ -20,27 +20,27 @@ std::int64_t Tally::added(unsigned group, unsigned lane) const {
   return group == kAll ? added_[kSmall][lane] + added_[kLarge][lane] : added_[group][lane];
 }
 
-void Tally::set_headroom(unsigned group, unsigned lane, std::int64_t headroom) {
-  quota_[group][lane] = current(group, lane) + headroom;
-  headroom_[group][lane] = headroom;
+void Tally::set_unspent(unsigned group, unsigned lane, std::int64_t unspent) {
+  quota_[group][lane] = current(group, lane) + unspent;
+  unspent_[group][lane] = unspent;
 }
 
 // The debtor gets half of what is spare, since it is the one that is growing; the rest is shared evenly.
 void Tally::settle_lane(std::span<Tally* const> tallies, Tally& debtor, unsigned group, unsigned lane) {
   std::int64_t spare = 0;
-  for (const Tally* tally : tallies) spare += tally->headroom_[group][lane];
+  for (const Tally* tally : tallies) spare += tally->unspent_[group][lane];
   spare = std::max<std::int64_t>(spare, 0);
   const auto count = static_cast<std::int64_t>(tallies.size());
   const std::int64_t share = spare == 0 ? 0 : spare / 2 / count;
-  for (Tally* tally : tallies) tally->set_headroom(group, lane, share);
-  debtor.set_headroom(group, lane, spare - share * (count - 1));
+  for (Tally* tally : tallies) tally->set_unspent(group, lane, share);
+  debtor.set_unspent(group, lane, spare - share * (count - 1));
 }
 
 void Tally::settle(std::span<Tally* const> tallies) {
   for (Tally* tally : tallies) {
     for (unsigned group = 0; group < kGroups; ++group) {
       for (unsigned lane = 0; lane < kLanes; ++lane) {
-        if (tally->headroom_[group][lane] < 0) settle_lane(tallies, *tally, group, lane);
+        if (tally->unspent_[group][lane] < 0) settle_lane(tallies, *tally, group, lane);
       }
     }
   }
@@ -49,7 +49,7 @@ void Tally::settle(std::span<Tally* const> tallies) {
 void Tally::reset_peaks(std::span<Tally* const> tallies) {
   for (Tally* tally : tallies) {
     for (unsigned group = 0; group < kGroups; ++group) {
-      for (unsigned lane = 0; lane < kLanes; ++lane) tally->set_headroom(group, lane, 0);
+      for (unsigned lane = 0; lane < kLanes; ++lane) tally->set_unspent(group, lane, 0);
     }
   }
 }

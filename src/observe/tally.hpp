@@ -14,10 +14,10 @@ namespace darn::core {
 // Note [Exact peaks without a shared counter]
 //
 // A device-wide peak seems to need a device-wide counter, which every thread would fight over. Instead the
-// peak is split into one quota per tally, and each tally counts down its own headroom under its owner's
-// lock. While no tally is overdrawn, the total cannot exceed the peak. One that is overdrawn must be settled
-// before its call returns: with all tallies locked, it takes headroom from the others, and the peak rises by
-// whatever is still missing.
+// peak is split into one quota per tally, and each tally spends its own under its owner's lock. While no
+// tally is overdrawn, the total cannot exceed the peak. One that is overdrawn must be settled before its call
+// returns: with all tallies locked, it takes what the others have not spent, and the peak rises by whatever
+// is still missing.
 class Tally {
  public:
   // Each returns whether the tally is now overdrawn.
@@ -29,7 +29,7 @@ class Tally {
     added_[group][kRequestedBytes] += asked;
     Pair signs{};
     std::int64_t sign = 0;
-    for (Row* row : {&headroom_[kAll], &headroom_[group]}) {
+    for (Row* row : {&unspent_[kAll], &unspent_[group]}) {
       signs |= change(*row, kLiveBlocks, -block) | change(*row, kActiveBlocks, -block);
       sign |= (*row)[kRequestedBytes] -= asked;
     }
@@ -39,14 +39,14 @@ class Tally {
 
   // Live to pending.
   void freed(std::size_t size) {
-    for (const Group group : {kAll, group_of(size)}) change(headroom_[group], kLiveBlocks, one_block(size));
+    for (const Group group : {kAll, group_of(size)}) change(unspent_[group], kLiveBlocks, one_block(size));
   }
 
   // Pending to idle.
   void released(std::size_t size, std::size_t requested) {
     for (const Group group : {kAll, group_of(size)}) {
-      change(headroom_[group], kActiveBlocks, one_block(size));
-      headroom_[group][kRequestedBytes] += static_cast<std::int64_t>(requested);
+      change(unspent_[group], kActiveBlocks, one_block(size));
+      unspent_[group][kRequestedBytes] += static_cast<std::int64_t>(requested);
     }
   }
 
@@ -94,13 +94,13 @@ class Tally {
   }
 
   std::int64_t current(unsigned group, unsigned lane) const {
-    return quota_[group][lane] - headroom_[group][lane];
+    return quota_[group][lane] - unspent_[group][lane];
   }
   std::int64_t added(unsigned group, unsigned lane) const;
-  void set_headroom(unsigned group, unsigned lane, std::int64_t headroom);
+  void set_unspent(unsigned group, unsigned lane, std::int64_t unspent);
   static void settle_lane(std::span<Tally* const> tallies, Tally& debtor, unsigned group, unsigned lane);
 
-  alignas(64) Table headroom_{};
+  alignas(64) Table unspent_{};
   Table added_{};  // kAll and the active lanes follow from the others
   Table quota_{};
   Table carried_{};  // the current values when the totals were last reset

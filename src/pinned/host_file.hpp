@@ -2,11 +2,10 @@
 
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/result.hpp"
-#include "base/units.hpp"
+#include "pinned/extents.hpp"
 
 namespace darn::core {
 
@@ -15,14 +14,6 @@ namespace darn::core {
 // Private memory would be simpler, but fork() copies every pinned private page into the child, at about a
 // second for each GiB, and older kernels instead let the parent drift away from the pages that the GPU sees.
 // Pages of an anonymous file have neither fault, and can be mapped again at another address.
-
-// Offsets in the file, in whole granules.
-using Extents = std::vector<Range>;
-
-// Removes up to `bytes` from the back of `from`.
-Extents take_extents(Extents& from, std::size_t bytes);
-void add_extents(Extents& to, const Extents& more);
-std::size_t total_size(const Extents& extents);
 
 // An anonymous file of host memory. Its owner serializes calls.
 class HostFile {

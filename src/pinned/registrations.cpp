@@ -8,7 +8,7 @@
 namespace darn::core {
 
 Registrations::~Registrations() {
-  while (!in_use_.empty()) retire(in_use_.begin()->second.range);
+  while (!in_use_.empty()) make_stale(in_use_.begin()->second.range);
   release_spare().ignore();
 }
 
@@ -48,7 +48,7 @@ Result<Range> Registrations::create(std::size_t size, Device& device) {
   return range;
 }
 
-void Registrations::retire(Range segment) {
+void Registrations::make_stale(Range segment) {
   std::unique_lock lock(mutex_);
   const Registration& retired = stale_.emplace_back(std::move(in_use_.extract(segment.begin).mapped()));
   lock.unlock();

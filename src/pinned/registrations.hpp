@@ -14,12 +14,12 @@ namespace darn::core {
 //
 // A copy cannot span two registered ranges, so idle segments cannot simply be joined. Nor can they be given
 // back first: unregistering waits for every running kernel, and stops all other threads' launches meanwhile.
-// Registering waits for nothing. So an idle segment is retired: its pages become spare, and the next segment
+// Registering waits for nothing. So an idle segment goes stale: its pages become spare, and the next segment
 // maps and registers them again at its own address. The stale registration holds only addresses, and goes at
 // a moment when the GPUs are idle.
 
-// The page-locked segments of a process, and the memory behind them. Its owner serializes calls, but for the
-// last four.
+// The page-locked segments of a process, and the memory behind them. Its owner serializes calls, but for
+// owns() and the handlers of a fork.
 class Registrations {
  public:
   Registrations() = default;
@@ -34,7 +34,7 @@ class Registrations {
   Result<Range> create(std::size_t size, Device& device);
 
   // No work may be using the segment.
-  void retire(Range segment);
+  void make_stale(Range segment);
 
   // Both wait for running kernels. The second also gives the spare pages back.
   Status unpin_stale();

@@ -56,8 +56,9 @@ struct alignas(64) Arena {
     return count_split_holes();
   }
 
-  // Guarded by `lock`. The next two change only under the device lock too.
   SpinLock lock;
+
+  // Guarded by `lock`, unless constant. The first two change only under the device lock too.
   StreamHandle open_to = kClosed;  // Stream::warm_name() of the stream whose requests need only a fit
   bool skips_device_lock = true;   // for those requests, and for frees; not while anyone watches events
   const int device;

@@ -23,4 +23,13 @@ void ArenaStore::put(Arena& arena) {
   spare_.push_back(&arena);
 }
 
+std::int64_t ArenaStore::allocations() const {
+  std::int64_t count = 0;
+  for (const auto& arena : arenas_) {
+    const std::lock_guard lock(arena->lock);
+    count += arena->tally.allocations();
+  }
+  return count;
+}
+
 }  // namespace darn::core

@@ -18,6 +18,7 @@ class ArenaStore {
   void put(Arena& arena);  // it must hold no memory
 
   const std::vector<std::unique_ptr<Arena>>& all() const { return arenas_; }
+  std::int64_t allocations() const;  // ever; the count never falls
 
   // Calls `use` with every tally, all locked.
   template <typename Use>

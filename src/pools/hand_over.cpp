@@ -16,9 +16,9 @@ constexpr Clock::duration kShortWait = 200us;
 constexpr Clock::duration kWaitPerMiB = 10us;
 constexpr int kRefillShare = 100;
 
-// A stream that runs beside the others is back within a few requests; only one that slept takes everything.
-constexpr std::int64_t kSleptForRequests = 32;
-constexpr std::size_t kWorthWakingFor = 16 * kMiB;
+// A stream that runs beside the others is back within a few requests; only one that paused takes everything.
+constexpr std::int64_t kPausedForRequests = 32;
+constexpr std::size_t kWorthTaking = 16 * kMiB;
 
 // Streams that come and go on a device that is never idle would each leave an arena behind.
 constexpr std::size_t kManyArenas = 32;
@@ -29,24 +29,24 @@ Clock::duration worth_waiting(std::size_t stake) {
 
 }  // namespace
 
-std::vector<HandOver::Lender> HandOver::find_lenders(const Arena& taker, std::size_t wanted) {
-  std::vector<Lender> lenders;
-  if (taker.pool->frozen_as() != 0) return lenders;
+std::vector<HandOver::Donor> HandOver::find_donors(const Arena& taker, std::size_t wanted) {
+  std::vector<Donor> donors;
+  if (taker.pool->frozen_as() != 0) return donors;
   for (const auto& [key, arena] : taker.pool->arenas()) {
     if (arena == &taker || arena->stream.captured) continue;
-    Lender lender{.stream = arena->stream};
+    Donor donor{.stream = arena->stream};
     std::size_t largest = 0;
     const std::lock_guard lock(arena->lock);
     const Space& space = *arena->space;
     space.for_each_large_hole([&](const Block* hole) {
       const std::size_t bytes = space.movable_part(*hole).size();
-      if (bytes > largest) lender.needs = hole->freed_in;
+      if (bytes > largest) donor.needs = hole->freed_in;
       largest = std::max(largest, bytes);
-      return (lender.bytes += bytes) < wanted;
+      return (donor.bytes += bytes) < wanted;
     });
-    if (lender.bytes > 0) lenders.push_back(lender);
+    if (donor.bytes > 0) donors.push_back(donor);
   }
-  return lenders;
+  return donors;
 }
 
 bool HandOver::sweep(Pool& pool, const Arena* spared) {
@@ -56,10 +56,9 @@ bool HandOver::sweep(Pool& pool, const Arena* spared) {
 }
 
 template <typename Done>
-bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, const Done& done) {
+bool HandOver::wait(Lock& lock, const std::vector<Donor>& donors, Clock::duration wish, const Done& done) {
   if (done()) return true;
-  if (std::ranges::none_of(lenders,
-                           [&](const Lender& lender) { return timeline_.can_advance(lender.stream); })) {
+  if (std::ranges::none_of(donors, [&](const Donor& donor) { return timeline_.can_advance(donor.stream); })) {
     return done();  // nothing is in flight, perhaps because it has just finished
   }
   const Mark mark("wait for other streams");
@@ -72,19 +71,19 @@ bool HandOver::wait(Lock& lock, const std::vector<Lender>& lenders, Clock::durat
   return finished;
 }
 
-void HandOver::wake(Lock& lock, Arena& arena) {
+void HandOver::resume(Lock& lock, Arena& arena) {
   Pool& pool = *arena.pool;
-  if (pool.arenas().size() > 1 && pool.allocations() - arena.swept_at_count >= kSleptForRequests) {
-    const std::vector<Lender> lenders = find_lenders(arena, kWorthWakingFor);
+  if (pool.arenas().size() > 1 && pool.store().allocations() - arena.swept_at_count >= kPausedForRequests) {
+    const std::vector<Donor> donors = find_donors(arena, kWorthTaking);
     std::size_t idle = 0;
-    for (const Lender& lender : lenders) idle += lender.bytes;
-    // It counts, rather than stop at the first, so that each lender's event is started.
+    for (const Donor& donor : donors) idle += donor.bytes;
+    // It counts, rather than stop at the first, so that each donor's event is started.
     const auto all_finished = [&, now = timeline_.now()] {
       return std::ranges::count_if(
-                 lenders, [&](const Lender& l) { return timeline_.finished(l.stream, now) < now; }) == 0;
+                 donors, [&](const Donor& d) { return timeline_.finished(d.stream, now) < now; }) == 0;
     };
     // Its own holes go too: the stream then starts from a heap that is merged as far as it can be.
-    if (idle >= kWorthWakingFor && wait(lock, lenders, kShortWait, all_finished)) {
+    if (idle >= kWorthTaking && wait(lock, donors, kShortWait, all_finished)) {
       sweep(pool, nullptr);
     } else if (pool.arenas().size() > kManyArenas) {
       sweep(pool, &arena);
@@ -94,20 +93,20 @@ void HandOver::wake(Lock& lock, Arena& arena) {
 }
 
 bool HandOver::collect(Lock& lock, Arena& arena, std::size_t shortfall) {
-  const std::vector<Lender> lenders = find_lenders(arena, shortfall);
-  if (lenders.empty()) return false;
+  const std::vector<Donor> donors = find_donors(arena, shortfall);
+  if (donors.empty()) return false;
   if (sweep(*arena.pool, &arena)) return true;
 
   // Another stream is still using this one's blocks. The two overlap by design, and a fence would end that.
   if (arena.pending_bytes > 0) return false;
 
   std::size_t stake = 0;
-  for (const Lender& lender : lenders) stake = std::min(stake + lender.bytes, shortfall);
+  for (const Donor& donor : donors) stake = std::min(stake + donor.bytes, shortfall);
   const auto any_finished = [&] {
     return std::ranges::any_of(
-        lenders, [&](const Lender& l) { return timeline_.finished(l.stream, l.needs) >= l.needs; });
+        donors, [&](const Donor& d) { return timeline_.finished(d.stream, d.needs) >= d.needs; });
   };
-  return wait(lock, lenders, worth_waiting(stake), any_finished) && sweep(*arena.pool, &arena);
+  return wait(lock, donors, worth_waiting(stake), any_finished) && sweep(*arena.pool, &arena);
 }
 
 bool HandOver::await_fence(Lock& lock, std::size_t stake, const std::function<bool()>& done) {

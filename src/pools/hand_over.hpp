@@ -25,7 +25,7 @@ class HandOver {
 
   // For a stream's first request after it was swept. Its own work would delay a later fence, so this is the
   // time to take one.
-  void wake(Lock& lock, Arena& arena);
+  void resume(Lock& lock, Arena& arena);
 
   // For a request that would otherwise grow the pool. Returns whether the commons gained anything.
   bool collect(Lock& lock, Arena& arena, std::size_t shortfall);
@@ -34,16 +34,16 @@ class HandOver {
   bool await_fence(Lock& lock, std::size_t stake, const std::function<bool()>& done);
 
  private:
-  struct Lender {
+  struct Donor {
     Stream stream;
     std::size_t bytes = 0;  // counted only up to what the caller wants
     Epoch needs = kClean;   // frees its largest hole
   };
 
-  static std::vector<Lender> find_lenders(const Arena& taker, std::size_t wanted);
+  static std::vector<Donor> find_donors(const Arena& taker, std::size_t wanted);
   bool sweep(Pool& pool, const Arena* spared);
   template <typename Done>
-  bool wait(Lock& lock, const std::vector<Lender>& lenders, Clock::duration wish, const Done& done);
+  bool wait(Lock& lock, const std::vector<Donor>& donors, Clock::duration wish, const Done& done);
 
   Timeline& timeline_;
   Account& account_;

@@ -9,6 +9,8 @@
 namespace darn::core {
 namespace {
 
+constexpr std::int64_t kLongAgo = std::numeric_limits<std::int64_t>::min() / 2;
+
 Address base_of(const Heap* heap) { return heap == nullptr ? 0 : heap->pages().addresses().begin; }
 
 std::vector<Range> heap_ranges(const Block* block) {
@@ -53,7 +55,7 @@ void Pool::thaw() {
 Arena& Pool::arena_for(Stream stream) {
   // Graphs that share a pool and a stream share their memory, from one capture to the next.
   if (stream.captured && is_private(id)) {
-    stream.key.capture = 1;
+    stream.key.capture = StreamKey::kEveryCapture;
     stream.captured = false;
   }
   Arena*& arena = arenas_[stream.key];
@@ -61,7 +63,7 @@ Arena& Pool::arena_for(Stream stream) {
     arena = &store_.take();
     arena->pool = this;
     arena->swept = true;
-    arena->swept_at_count = std::numeric_limits<std::int32_t>::min();
+    arena->swept_at_count = kLongAgo;
     const std::lock_guard lock(arena->lock);
     arena->recipes = heap_ == nullptr ? nullptr : &heap_->views().recipes();
     arena->space.emplace(base_of(heap_.get()));
@@ -92,12 +94,12 @@ Result<Placement> Pool::place(Arena& arena, std::size_t size, Growth growth) {
   return place_with_commons(space, size, growth);
 }
 
-// The arena borrows the whole commons, so that holes merge and stitch across both, and returns the rest.
+// The arena takes the whole commons, so that holes merge and stitch across both, and returns the rest.
 Result<Placement> Pool::place_with_commons(Space& space, std::size_t size, Growth growth) {
-  std::vector<Range> borrowed;
+  std::vector<Range> from_commons;
   if (commons_->bytes() > 0) {
     for (Block* hole : commons_->large_holes())
-      commons_->move_to(space, hole, borrowed.emplace_back(hole->range()));
+      commons_->move_to(space, hole, from_commons.emplace_back(hole->range()));
   }
   space.set_top(heap_->pages().end());
 
@@ -106,18 +108,19 @@ Result<Placement> Pool::place_with_commons(Space& space, std::size_t size, Growt
       hole != nullptr ? Placement{space.take_front(hole, size)} : heap_->place(space, size, growth);
 
   mark_heap_end();
-  if (!borrowed.empty()) return_unused(space, borrowed, placed.ok() ? placed->block : nullptr);
+  if (!from_commons.empty()) return_unused(space, from_commons, placed.ok() ? placed->block : nullptr);
+  // A hole that touches the commons' top is part of the heap's top too, and so is used last.
   space.set_top(commons_->top() != nullptr ? commons_->top()->address : heap_->pages().end());
   return placed;
 }
 
-void Pool::return_unused(Space& space, std::span<const Range> borrowed, const Block* placed) {
+void Pool::return_unused(Space& space, std::span<const Range> from_commons, const Block* placed) {
   const std::vector<Range> taken = heap_ranges(placed);
   const auto give_back = [&](Range range) {
     range = range.whole_granules();
     if (!range.empty()) space.move_to(*commons_, space.hole_containing(range.begin), range);
   };
-  for (Range rest : borrowed) {
+  for (Range rest : from_commons) {
     auto piece = std::ranges::upper_bound(taken, rest.begin, {}, &Range::end);
     for (; piece != taken.end() && piece->begin < rest.end; ++piece) {
       give_back({std::exchange(rest.begin, piece->end), piece->begin});
@@ -156,7 +159,7 @@ Block* Pool::place_at(Arena& arena, Range range) {
 
 std::size_t Pool::sweep(const Arena* spared) {
   if (frozen_as_ != 0) return 0;
-  const std::int64_t count = allocations();
+  const std::int64_t count = store_.allocations();
   std::size_t total = 0;
   for (auto at = arenas_.begin(); at != arenas_.end();) {
     Arena& arena = *at->second;
@@ -218,87 +221,6 @@ std::vector<Segment> Pool::remove_idle_segments(Release release) {
 void Pool::keep_idle_segment(Segment segment) {
   const Address address = commons_->add(segment.range, kClean, segment.small)->address;
   segments_.emplace(address, std::move(segment));
-}
-
-std::size_t Pool::unused_bytes() const {
-  auto unused = static_cast<std::size_t>(reserved.all.current);
-  for (const auto& [key, arena] : arenas_) {
-    const std::lock_guard lock(arena->lock);
-    unused -= arena->tally.live_bytes();
-  }
-  return unused;
-}
-
-Usage Pool::usage() const {
-  Usage usage;
-  const auto add = [&](const Space& space, std::size_t active) {
-    std::size_t whole = 0;
-    for (const Block* hole : space.large_holes()) {
-      whole +=
-          (heap_ == nullptr ? space.movable_part(*hole) : heap_->pages().whole_pages(hole->range())).size();
-    }
-    usage.whole += whole;
-    usage.stranded += space.bytes() - active - whole;
-  };
-  if (commons_) add(*commons_, 0);
-  for (const auto& [key, arena] : arenas_) {
-    const std::lock_guard lock(arena->lock);
-    usage.live += arena->tally.live_bytes();
-
-    add(*arena->space, arena->tally.active_bytes());
-  }
-  return usage;
-}
-
-bool Pool::holds_idle_memory() const {
-  if (frozen_as_ != 0) return false;
-  bool found = false;
-  for_each_space([&](const Space& space) {
-    space.for_each_large_hole([&](const Block* hole) {
-      found = found || !space.movable_part(*hole).empty();
-      return !found;
-    });
-  });
-  return found || (heap_ != nullptr && heap_->views().has_idle_view());
-}
-
-std::size_t Pool::largest_free_block() const {
-  std::size_t largest_hole = 0;
-  std::size_t whole_pages = 0;
-  for_each_space([&](const Space& space) {
-    largest_hole = std::max(largest_hole, space.largest_hole());
-    if (heap_ == nullptr) return;
-    for (const Block* hole : space.large_holes())
-      whole_pages += heap_->pages().whole_pages(hole->range()).size();
-  });
-  return std::max(largest_hole, whole_pages);
-}
-
-std::int64_t Pool::allocations() const {
-  std::int64_t count = 0;
-  for (const auto& arena : store_.all()) {
-    const std::lock_guard lock(arena->lock);
-    count += arena->tally.allocations();
-  }
-  return count;
-}
-
-bool Pool::owns(Address address) const {
-  if (heap_ != nullptr) return heap_->owns(address);
-  bool found = false;
-  for_each_space([&](const Space& space) { found = found || !space.span_containing(address).empty(); });
-  return found;
-}
-
-void Pool::validate() const {
-  if (!is_open()) return;
-  std::size_t bytes = 0;
-  for_each_space([&](const Space& space) {
-    space.validate();
-    bytes += space.bytes();
-  });
-  commons_->for_each_span([](const Block* first) { DARN_CHECK(first->is_hole() && first->fills_chain()); });
-  DARN_CHECK(heap_ == nullptr || bytes == heap_->pages().bytes());
 }
 
 }  // namespace darn::core

@@ -27,7 +27,8 @@ struct Segment {
   }
 };
 
-constexpr std::pair<std::uint64_t, std::uint64_t> key_of(darn_pool_id id) { return {id.high, id.low}; }
+using PoolKey = std::pair<std::uint64_t, std::uint64_t>;
+constexpr PoolKey key_of(darn_pool_id id) { return {id.high, id.low}; }
 constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0; }
 constexpr bool is_private(darn_pool_id id) { return !is_default(id) && id.high != kTagPools; }
 std::string name_of(darn_pool_id id);
@@ -44,7 +45,6 @@ enum class Release : bool { kAll, kUnwanted };  // the second: what the pool's s
 // A pool's bytes at one moment, but for the pending ones.
 struct Usage {
   std::size_t live = 0;
-
   std::size_t stranded = 0;  // idle, in pages or segments that are partly in use
   std::size_t whole = 0;     // idle, in the others
 };
@@ -83,6 +83,7 @@ class Pool {
   Heap* heap() const { return heap_.get(); }
   const std::map<StreamKey, Arena*>& arenas() const { return arenas_; }
   const Space& commons() const { return *commons_; }
+  const ArenaStore& store() const { return store_; }
 
   Arena& arena_for(Stream stream);
 
@@ -108,11 +109,11 @@ class Pool {
 
   const std::map<Address, Segment>& segments() const { return segments_; }
 
+  // pool_queries.cpp
   std::size_t unused_bytes() const;  // reserved but not live
   Usage usage() const;
   bool holds_idle_memory() const;
-  std::size_t largest_free_block() const;
-  std::int64_t allocations() const;  // of the whole device, so that the count never falls
+  std::size_t largest_request() const;  // that it could serve without growing
   bool owns(Address address) const;
   void validate() const;
 
@@ -136,7 +137,7 @@ class Pool {
     return space.take_front(hole, no_split ? hole->size : size);
   }
   Result<Placement> place_with_commons(Space& space, std::size_t size, Growth growth);
-  void return_unused(Space& space, std::span<const Range> borrowed, const Block* placed);
+  void return_unused(Space& space, std::span<const Range> from_commons, const Block* placed);
   std::size_t sweep_arena(Arena& arena);
   void mark_heap_end();
 

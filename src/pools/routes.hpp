@@ -63,7 +63,7 @@ class Routes {
 
  private:
   std::shared_ptr<const List> list_ = std::make_shared<const List>();
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> failed_;
+  std::vector<PoolKey> failed_;
 };
 
 }  // namespace darn::core

@@ -8,6 +8,12 @@
 
 namespace darn::core {
 
+// The plain segment to get for a request. These are PyTorch's sizes, which allocators written for it expect.
+constexpr std::size_t segment_size(std::size_t request) {
+  if (request <= kSmallLimit) return 2 * kMiB;
+  return request < 10 * kMiB ? 20 * kMiB : round_up(request, 2 * kMiB);
+}
+
 // Bin N holds blocks of `growth` to the power of N bytes.
 struct Bins {
   std::size_t growth = 8;

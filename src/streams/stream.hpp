@@ -9,8 +9,12 @@
 namespace darn::core {
 
 // Identifies a stream for good, which its handle does not: handles are reused, and one handle stands for the
-// default streams of all threads. A capturing stream does not tell its id, so it goes by handle and capture.
+// default streams of all threads. It is usually {the driver's id, 0}. A capturing stream does not tell its
+// id, so it goes by {handle, capture}; one that is vouched for meanwhile gets a made-up capture, from the top
+// down.
 struct StreamKey {
+  static constexpr std::uint64_t kEveryCapture = 1;  // in a private pool, whose graphs share their memory
+
   std::uint64_t id = 0;
   std::uint64_t capture = 0;
 

@@ -17,7 +17,7 @@ constexpr Clock::duration kSuspicionLasts = 10s;
 
 Timeline::Timeline(Device& device, bool use_fences)
     : device_(device), use_fences_(use_fences && device.has_fence()) {
-  gate_->members.push_back(this);
+  group_->members.push_back(this);
   vouched_[StreamHandle::kDefault] = {};
 }
 
@@ -34,9 +34,9 @@ Result<StreamHandle> Timeline::own_stream() {
 }
 
 void Timeline::share_captures_with(Timeline& other) {
-  gate_ = other.gate_;
-  const std::lock_guard gate(gate_->mutex);
-  gate_->members.push_back(this);
+  group_ = other.group_;
+  const std::lock_guard group(group_->mutex);
+  group_->members.push_back(this);
 }
 
 Result<Stream> Timeline::identify(StreamHandle handle) {
@@ -69,7 +69,7 @@ Status Timeline::vouch(StreamHandle handle, darn_vouch promise) {
               "cannot vouch for the per-thread default stream: it differs on each thread"};
     }
     if (info.capture != 0) {
-      vouched_[handle].key = {static_cast<std::uint64_t>(handle), --vouched_while_capturing_};
+      vouched_[handle].key = {static_cast<std::uint64_t>(handle), made_up_capture_--};
     } else if (info.id != 0) {
       vouched_[handle].key = {info.id, 0};
     } else {
@@ -97,7 +97,7 @@ Timeline::Vouched* Timeline::find_vouched(const Stream& stream) {
 }
 
 void Timeline::begin_capture() {
-  const std::lock_guard gate(gate_->mutex);
+  const std::lock_guard group(group_->mutex);
   const std::lock_guard lock(mutex_);
   ++captures_;
 }
@@ -212,8 +212,8 @@ bool Timeline::is_idle() {
 }
 
 Result<bool> Timeline::synchronize() {
-  const std::lock_guard gate(gate_->mutex);
-  if (!gate_->is_open()) return false;
+  const std::lock_guard group(group_->mutex);
+  if (!group_->may_wait()) return false;
   const Epoch closed = now_.fetch_add(1, std::memory_order_acq_rel);
   const Mark mark("wait for the device");
   DARN_TRY(device_.synchronize());
@@ -223,8 +223,8 @@ Result<bool> Timeline::synchronize() {
 }
 
 Result<bool> Timeline::free_segment(Range segment) {
-  const std::lock_guard gate(gate_->mutex);
-  if (!gate_->is_open()) return false;
+  const std::lock_guard group(group_->mutex);
+  if (!group_->may_wait()) return false;
   DARN_TRY(device_.free_segment(segment));
   return true;
 }

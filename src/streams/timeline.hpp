@@ -40,10 +40,9 @@ struct Ticket {
 // Note [Captures]
 //
 // A fence or a device-wide wait destroys every capture in progress on the device. So there is none while a
-// capture is announced, and an announcement waits for one that is under way. For captures that nobody
-// announced, darn asks the driver about each blocking stream and each vouched one, and remembers any other
-// that it has seen capturing. A capture on a non-blocking stream that has not shown itself can still be
-// destroyed; it then fails with the driver's error, and no memory is at risk.
+// capture is announced or suspected, and an announcement waits for one that is under way. Only blocking and
+// vouched streams can be asked; any other is suspected for a while after it has been seen capturing.
+// docs/guarantees.md says what that leaves open.
 
 // What is known of the progress of one device's work, and of its streams. Thread-safe; it takes no other
 // lock, so any device's allocator may call it.
@@ -120,11 +119,11 @@ class Timeline {
   };
 
   // The devices whose captures a wait on this one would destroy.
-  struct CaptureGate {
+  struct CaptureGroup {
     std::mutex mutex;  // held through a device-wide wait; taken before any timeline's mutex_
     std::vector<Timeline*> members;
 
-    bool is_open() const { return std::ranges::none_of(members, &Timeline::may_be_capturing); }
+    bool may_wait() const { return std::ranges::none_of(members, &Timeline::may_be_capturing); }
   };
 
   Vouched* find_vouched(const Stream& stream);
@@ -140,12 +139,12 @@ class Timeline {
   const bool use_fences_;
   alignas(64) std::atomic<Epoch> now_{kClean + 1};
 
-  std::shared_ptr<CaptureGate> gate_ = std::make_shared<CaptureGate>();
+  std::shared_ptr<CaptureGroup> group_ = std::make_shared<CaptureGroup>();
   alignas(64) std::mutex mutex_;
   Marker fence_;
   std::atomic<int> captures_{0};
   StreamHandle default_alias_ = StreamHandle::kDefault;  // another handle for the default stream
-  std::uint64_t vouched_while_capturing_ = 0;
+  std::uint64_t made_up_capture_ = ~std::uint64_t{0};    // see StreamKey
   std::unordered_map<StreamHandle, Vouched> vouched_;
   std::unordered_map<StreamHandle, Clock::time_point> seen_capturing_;
   std::vector<Event> spare_events_;

@@ -57,7 +57,7 @@ TEST(HandOver, NeverWaitsForTheDeviceWhileAnotherStreamUsesTheTakersBlocks) {
   EXPECT_EQ(rig.gpu.calls("record_fence"), fences);
 }
 
-TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
+TEST(HandOver, AFenceTakenOnResumingIsNotDelayedByTheTakersOwnWork) {
   Rig rig;
   const StreamHandle taker = rig.vouched_stream();
   rig.free(rig.allocate_busy(kWorkingSet));
@@ -67,7 +67,7 @@ TEST(HandOver, AFenceTakenOnWakingIsNotDelayedByTheTakersOwnWork) {
   EXPECT_EQ(rig.reserved(), kWorkingSet + kGranule);
 }
 
-TEST(HandOver, ResettingTheStatisticsDoesNotChangeWhoHasSlept) {
+TEST(HandOver, ResettingTheStatisticsDoesNotChangeWhoHasPaused) {
   Rig rig;
   const std::array streams{rig.vouched_stream(), rig.vouched_stream()};
   for (std::size_t turn = 0; turn < 6; ++turn) {
@@ -91,7 +91,7 @@ TEST(HandOver, MemoryFreedAfterTheFenceStaysWithItsOwner) {
   EXPECT_EQ(rig.reserved(), 2 * kWorkingSet + kGranule);
 }
 
-TEST(HandOver, AnOwnerThatRecordsEveryUseLendsWhileTheDeviceIsBusy) {
+TEST(HandOver, AnOwnerThatRecordsEveryUseGivesWhileTheDeviceIsBusy) {
   Rig rig;
   rig.allocate_busy(kGranule);
   const StreamHandle owner = rig.vouched_stream(DARN_VOUCH_USES_RECORDED);
