@@ -13,7 +13,7 @@ demo: setup
 test: test-cpp test-python
 
 test-cpp: setup
-	@tools/test_cpp.sh build/test $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0
+	@tools/test_cpp.sh build/test $(JOBS)
 
 test-python: setup
 	$(VENV_PYTHON) -m pytest
@@ -32,8 +32,8 @@ bench: setup
 	$(VENV_PYTHON) bench/report.py build/bench.json
 
 sanitize: setup
-	@tools/test_cpp.sh build/asan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=address,undefined
-	@tools/test_cpp.sh build/tsan $(JOBS) -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DDARN_SANITIZE=thread
+	@tools/test_cpp.sh build/asan $(JOBS) -DDARN_SANITIZE=address,undefined
+	@tools/test_cpp.sh build/tsan $(JOBS) -DDARN_SANITIZE=thread
 
 fuzz: setup
 	@tools/fuzz.sh

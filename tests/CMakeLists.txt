@@ -3,10 +3,6 @@ if(NOT TARGET GTest::gmock_main)
   message(FATAL_ERROR "The C++ tests need GoogleTest. On Debian or Ubuntu, install libgmock-dev.")
 endif()
 
-if(NOT DEFINED CMAKE_UNITY_BUILD)
-  set(CMAKE_UNITY_BUILD ON)
-endif()
-
 # The fake driver, and the model that runs on it.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp model/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "_test\\.cpp$")

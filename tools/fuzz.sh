@@ -10,7 +10,7 @@ folder=build/fuzz seconds=${1:-} names=("${@:2}")
 declare -A short_runs=([operations]=120 [settings]=600 [trace]=10000 [handle]=50000 [pickle]=50000)
 [ ${#names[@]} -gt 0 ] || names=("${!short_runs[@]}")
 
-CC=clang-19 CXX=clang++-19 cmake -S . -B $folder --log-level=WARNING -DDARN_TESTS=ON -DDARN_HIP=OFF \
+CC=clang-19 CXX=clang++-19 cmake -S . -B $folder -C cmake/Quick.cmake --log-level=WARNING -DDARN_TESTS=ON -DDARN_HIP=OFF \
   -DDARN_SANITIZE=fuzzer-no-link,address,undefined -DCMAKE_CXX_FLAGS_RELEASE="-O$([ -n "$seconds" ] && echo 1 || echo 0)" \
   -DPython_EXECUTABLE="$PWD/.venv/bin/python"
 cmake --build $folder --parallel "$(nproc)" --target "${names[@]/#/fuzz_}" >$folder/build.log || { cat $folder/build.log; exit 1; }

@@ -9,7 +9,7 @@ if [ -z "${CI:-}" ] && ! echo '#include <gmock/gmock.h>' | "${CXX:-c++}" -std=c+
   echo "SKIPPED the C++ tests: GoogleTest is not installed (on Debian or Ubuntu: libgmock-dev)."
   exit
 fi
-cmake -S . -B "$folder" --log-level=WARNING -DDARN_TESTS=ON -DDARN_WERROR="${CI:-OFF}" \
+cmake -S . -B "$folder" -C cmake/Quick.cmake --log-level=WARNING -DDARN_TESTS=ON -DDARN_WERROR="${CI:-OFF}" \
   -DPython_EXECUTABLE="$PWD/.venv/bin/python" "$@"
 cmake --build "$folder" --parallel "$jobs" | { grep -v -E '^\[ *[0-9]+(%|/[0-9]+)\]' || true; }
 

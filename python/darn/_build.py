@@ -54,11 +54,20 @@ def compile_library(
     """Compiles `sources` side by side, and links them into a shared library."""
     compiler = _find_compiler()
     common = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", *flags]
-    objects = [str(output.with_name(f"{source.stem}.o")) for source in sources]
-    commands = [[*compiler, *common, "-c", str(s), "-o", o] for s, o in zip(sources, objects, strict=True)]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    # Most of the time goes into torch's headers, so each core compiles its share of the files as one.
+    count = min(len(sources), len(os.sched_getaffinity(0)))
+    objects = [str(output.with_name(f"{share}.o")) for share in range(count)]
+    commands = [
+        [*compiler, *common, "-c", *as_one_unit(sources[share::count]), "-o", objects[share]]
+        for share in range(count)
+    ]
+    with ThreadPoolExecutor(count) as pool:
         list(pool.map(_run, commands))
     _run([*compiler, "-shared", *objects, *links, "-o", str(output)])
+
+
+def as_one_unit(sources: Sequence[Path]) -> list[str]:
+    return [*(word for source in sources[1:] for word in ("-include", str(source))), str(sources[0])]
 
 
 def _find_compiler() -> list[str]:

@@ -12,7 +12,7 @@ from manual import examples
 from processes import ON_HOST, ROOT, TRACES, output, run, write
 
 HERE = Path(__file__).parent
-QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # the library is built four times here
+QUICK = f"-C{ROOT}/cmake/Quick.cmake"  # the library is built four times here
 ROUND_TRIP = "there and back, in a block of 512 bytes"
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -99,7 +99,7 @@ def test_the_manuals_cpp_runs(prefix, tmp_path):
 
 
 def test_it_works_as_a_subproject(tmp_path):
-    cmake(HERE / "subproject", tmp_path, f"-DPython_EXECUTABLE={sys.executable}", "-DDARN_HIP=OFF")
+    cmake(HERE / "subproject", tmp_path, QUICK, f"-DPython_EXECUTABLE={sys.executable}", "-DDARN_HIP=OFF")
     assert do(tmp_path / "round_trip", env=ON_HOST) == ROUND_TRIP
 
 

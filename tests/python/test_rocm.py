@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import io
 import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from darn import _hipify, _torch_build
+from darn import _build, _hipify, _torch_build
+from processes import output, run
 
 torch = pytest.importorskip("torch")
 if not torch.version.cuda or _torch_build.Torch.imported().release < _torch_build.OLDEST_ON_ROCM:
@@ -40,14 +39,8 @@ def translated(tmp_path_factory):
 
 
 def test_the_adapter_compiles_for_rocm(translated, rocm_flags):
-    def compile_(source):
-        return subprocess.run(
-            ["c++", "-std=c++20", "-fsyntax-only", *rocm_flags, source], capture_output=True, text=True
-        )
-
-    with ThreadPoolExecutor(2) as threads:
-        for done in threads.map(compile_, [file for file in translated if file.suffix == ".cpp"]):
-            assert done.returncode == 0, done.stderr[:3000]
+    unit = _build.as_one_unit([file for file in translated if file.suffix == ".cpp"])
+    output(run(["c++", "-std=c++20", "-fsyntax-only", *rocm_flags, *unit], timeout=600))
 
 
 def test_on_rocm_it_calls_hip_but_reports_the_cuda_device_type(translated):
