@@ -42,7 +42,8 @@ def run(
 
 
 def _finish_first(_number: int, _frame: object) -> None:
-    print("darn: still writing; a second signal gives the recording up", file=sys.stderr)
+    """It may have interrupted a print, which cannot be entered twice."""
+    os.write(2, b"darn: still writing; a second signal gives the recording up\n")
     for number in _PASSED_ON:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
 

@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -56,13 +58,19 @@ def test_earlier_outputs_are_replaced_and_sleep_is_not_taken_for_stitching(recor
     assert "times live" not in page
 
 
-def test_one_signal_does_not_stop_the_writing(tmp_path, monkeypatch):
-    script = write(tmp_path / "job.py", JOB.format("for _ in range(30_000): load_weights(1)"))
+def test_one_signal_does_not_stop_the_writing_even_in_the_midst_of_a_message(tmp_path, monkeypatch):
+    fill_pipe = "import fcntl; os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ))); print(os.getpid())"
+    command = [*DARN, "run", "--report", tmp_path / "r", write(tmp_path / "job.py", JOB.format(fill_pipe))]
     monkeypatch.setenv("DARN_CONFIG", ON_HOST["DARN_CONFIG"])
-    with subprocess.Popen([*DARN, "run", "--report", tmp_path / "r", script], stderr=subprocess.PIPE) as job:
-        assert b"the job has ended" in job.stderr.readline()
-        job.terminate()
-        assert b"still writing" in job.stderr.read()
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as launcher:
+        job = Path("/proc", str(int(launcher.stdout.readline())))
+        while job.exists():
+            time.sleep(0.1)
+        time.sleep(2)  # the launcher is now stuck in saying that the job has ended
+        launcher.terminate()
+        time.sleep(0.2)
+        assert b"darn: still writing" in launcher.stderr.read()
     assert (tmp_path / "r").read_text().endswith("</html>\n")
 
 
