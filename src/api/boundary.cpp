@@ -6,15 +6,15 @@ namespace darn::core {
 namespace {
 
 // Has no destructor, so a static or thread-local destructor may still fail a call.
-thread_local std::array<char, 2048> message{};
+thread_local std::array<char, 2048> last_message{};
 
 }  // namespace
 
 darn_status conclude(const Status& status) {
-  if (!status.ok()) message[status.message().copy(message.data(), message.size() - 1)] = '\0';
+  if (!status.ok()) last_message[status.message().copy(last_message.data(), last_message.size() - 1)] = '\0';
   return status.code();
 }
 
-const char* last_error() { return message.data(); }
+const char* last_error() { return last_message.data(); }
 
 }  // namespace darn::core

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -60,15 +61,19 @@ Result<ssize_t> attempt(const char* name, Call call) {
   return Status(DARN_UNAVAILABLE, concat(name, " failed: ", std::generic_category().message(error)));
 }
 
-// The same, for a call that may wait. A signal does not start the time limit anew.
+// The same, for a call that may wait. A signal does not start the time limit anew, but a process that was
+// stopped beyond it gets one more look.
 template <typename Call>
 Result<ssize_t> attempt_within(std::chrono::milliseconds patience, const Descriptor& socket, const char* name,
                                Call call) {
   const Clock::time_point deadline = Clock::now() + patience;
+  bool was_late = false;
   return attempt(name, [&]() -> ssize_t {
-    const auto left = std::chrono::ceil<std::chrono::microseconds>(deadline - Clock::now()).count();
     errno = EAGAIN;
-    if (left <= 0) return -1;
+    if (was_late) return -1;
+    const std::int64_t left =
+        std::max<std::int64_t>(1, (deadline - Clock::now()) / std::chrono::microseconds(1));
+    was_late = left == 1;
     const timeval limit{left / 1'000'000, left % 1'000'000};
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
       if (setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit) < 0) return -1;

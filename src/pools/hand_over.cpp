@@ -20,8 +20,13 @@ constexpr int kRefillShare = 100;
 constexpr std::int64_t kPausedForRequests = 32;
 constexpr std::size_t kWorthTaking = 16 * kMiB;
 
-// Streams that come and go on a device that is never idle would each leave an arena behind.
-constexpr std::size_t kManyArenas = 32;
+// Streams that come and go on a device that is never idle would each leave an arena behind. Vouched ones are
+// known to be alive, and keep theirs.
+bool is_littered(const Pool& pool) {
+  constexpr std::ptrdiff_t kManyArenas = 128;
+  return std::ranges::count_if(pool.arenas(),
+                               [](const auto& entry) { return !entry.second->stream.vouched; }) > kManyArenas;
+}
 
 Clock::duration worth_waiting(std::size_t stake) {
   return kShortWait + kWaitPerMiB * static_cast<int>(stake / kMiB);
@@ -85,7 +90,7 @@ void HandOver::resume(Lock& lock, Arena& arena) {
     // Its own holes go too: the stream then starts from a heap that is merged as far as it can be.
     if (idle >= kWorthTaking && wait(lock, donors, kShortWait, all_finished)) {
       sweep(pool, nullptr);
-    } else if (pool.arenas().size() > kManyArenas) {
+    } else if (is_littered(pool)) {
       sweep(pool, &arena);
     }
   }

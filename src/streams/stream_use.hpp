@@ -30,7 +30,7 @@ struct StreamUse {
 // waits for the whole device instead.
 inline void add_use(std::vector<StreamUse>& uses, StreamUse use) {
   constexpr std::size_t kMostUses = 256;
-  if (uses.size() >= kMostUses) use.stream = kAnyStream;
+  if (uses.size() >= kMostUses) use = {use.timeline, kAnyStream};
   const auto same = [&](const StreamUse& known) {
     return known.is_on(*use.timeline, use.stream) && known.in_capture == use.in_capture;
   };

@@ -163,14 +163,33 @@ TEST(HandOver, StreamsThatComeAndGoOnABusyDeviceLeaveFewArenas) {
   const StreamHandle background = rig.gpu.create_stream();
   const Range weights = rig.allocate(kMiB, background);
   rig.free(rig.allocate(kGiB));
-  for (int i = 0; i < 200; ++i) {
+  for (int i = 0; i < 300; ++i) {
     const StreamHandle stream = rig.gpu.create_stream();
     if (i > 0) rig.gpu.launch(background, weights);
     rig.free(rig.allocate(4 * kKiB, stream));
     rig.gpu.destroy_stream(stream);
     rig.gpu.finish(background);
   }
-  EXPECT_LT(rig.device().snapshot({}, false).segments.size(), 50U);
+  EXPECT_LT(rig.device().snapshot({}, false).segments.size(), 150U);
+}
+
+TEST(HandOver, ManyLastingStreamsOnABusyDeviceSettle) {
+  Rig rig;
+  const Range weights = rig.allocate(kMiB);
+  std::vector<StreamHandle> streams(140);
+  for (StreamHandle& stream : streams) stream = rig.vouched_stream();
+  const auto round = [&] {
+    for (const StreamHandle stream : streams) {
+      rig.gpu.launch(kMain, weights);
+      rig.free(rig.allocate(4 * kKiB, stream));
+      rig.gpu.finish(kMain);
+    }
+    return rig.stats().hand_overs;
+  };
+  rig.free(rig.allocate(kGiB));
+  rig.free(rig.allocate(kKiB, rig.vouched_stream()));  // it takes the gigabyte to the commons
+  const std::int64_t first = round();
+  EXPECT_EQ(round(), first);
 }
 
 }  // namespace
