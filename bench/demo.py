@@ -22,6 +22,8 @@ def train() -> None:
     )
     with Runner(["pytorch", "darn"]) as runner:
         runs = runner.compare([BENCH / "workloads/jobs.py", "transformer"], 1)
+    if not all(runs.values()):
+        sys.exit("The job failed; it needs about 4 GiB free on the GPU, and more under PyTorch's allocator.")
     table = Table("Allocator", "Peak live", "Peak reserved", "Ratio", "Time", "Sum of losses")
     for allocator, (run,) in runs.items():
         live, reserved = run["live_mib"], run["reserved_mib"]
