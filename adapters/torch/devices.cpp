@@ -62,9 +62,11 @@ void Allocator::init(int device_count) {
 
 void Allocator::emptyCache(MempoolId_t pool) {
   for (int device = 0; device < device_count_; ++device) {
-    if (pool == MempoolId_t{}) ++emptyings.at(static_cast<size_t>(device));
-    translated(
-        [&] { pool == MempoolId_t{} ? Device(device).trim() : Device(device).trim_pool(to_darn(pool)); });
+    translated([&] {
+      if (pool != MempoolId_t{}) return Device(device).trim_pool(to_darn(pool));
+      ++emptyings.at(static_cast<size_t>(device));
+      Device(device).trim();
+    });
   }
 }
 

@@ -61,12 +61,30 @@ Result<ssize_t> attempt(const char* name, Call call) {
   return Status(DARN_UNAVAILABLE, concat(name, " failed: ", std::generic_category().message(error)));
 }
 
-// The same, for a call that may wait. A signal does not start the time limit anew, but a process that was
+Result<Descriptor> open_socket() {
+  DARN_LET(number, attempt("socket", [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }));
+  return Descriptor(static_cast<int>(number));
+}
+
+struct SocketAddress {
+  explicit SocketAddress(const Secret& exporter) {
+    std::string path("\0darn-", 6);
+    for (const unsigned char byte : exporter) path += concat(std::hex, byte / 16, byte % 16);
+    size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.copy(address.sun_path, path.size()));
+  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t size = 0;
+};
+
+}  // namespace
+
+// As attempt(), for a call that may wait. A signal does not start the time limit anew, but a process that was
 // stopped beyond it gets one more look.
 template <typename Call>
-Result<ssize_t> attempt_within(std::chrono::milliseconds patience, const Descriptor& socket, const char* name,
-                               Call call) {
-  const Clock::time_point deadline = Clock::now() + patience;
+Result<ssize_t> Channel::attempt_in_time(const char* name, Call call) const {
+  const Clock::time_point deadline = Clock::now() + patience_;
   bool was_late = false;
   return attempt(name, [&]() -> ssize_t {
     errno = EAGAIN;
@@ -76,33 +94,17 @@ Result<ssize_t> attempt_within(std::chrono::milliseconds patience, const Descrip
     was_late = left == 1;
     const timeval limit{left / 1'000'000, left % 1'000'000};
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      if (setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit) < 0) return -1;
+      if (setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit) < 0) return -1;
     }
     return call();
   });
 }
 
-Result<Descriptor> open_socket() {
-  DARN_LET(number, attempt("socket", [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }));
-  return Descriptor(static_cast<int>(number));
-}
-
-// `call` is bind or connect.
-template <typename Call>
-int at_address(Call call, const Descriptor& socket, const Secret& exporter) {
-  std::string path("\0darn-", 6);
-  for (const unsigned char byte : exporter) path += concat(std::hex, byte / 16, byte % 16);
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, path.size());
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size());
-  return call(socket.get(), reinterpret_cast<sockaddr*>(&address), size);
-}
-
-}  // namespace
-
 Result<Descriptor> Channel::listen(const Secret& exporter) {
   DARN_LET(listener, open_socket());
-  DARN_TRY(attempt("bind", [&] { return at_address(::bind, listener, exporter); }).take_status());
+  const SocketAddress address(exporter);
+  DARN_TRY(
+      attempt("bind", [&] { return ::bind(listener.get(), address.get(), address.size); }).take_status());
   DARN_TRY(attempt("listen", [&] { return ::listen(listener.get(), SOMAXCONN); }).take_status());
   return std::move(listener);
 }
@@ -122,8 +124,9 @@ Result<Channel> Channel::connect(const Secret& exporter, std::chrono::millisecon
   Channel channel;
   channel.socket_ = std::move(socket);
   channel.patience_ = patience;
-  const auto connect = [&] { return at_address(::connect, channel.socket_, exporter); };
-  DARN_TRY(attempt_within(patience, channel.socket_, "connect", connect).take_status());
+  const SocketAddress address(exporter);
+  const auto connect = [&] { return ::connect(channel.socket_.get(), address.get(), address.size); };
+  DARN_TRY(channel.attempt_in_time("connect", connect).take_status());
   DARN_TRY(channel.check_same_user());
   return channel;
 }
@@ -140,15 +143,14 @@ Status Channel::check_same_user() {
 }
 
 Status Channel::send_token(const Secret& token) {
-  return attempt_within(patience_, socket_, "send",
-                        [&] { return send(socket_.get(), token.data(), token.size(), MSG_NOSIGNAL); })
+  return attempt_in_time("send",
+                         [&] { return send(socket_.get(), token.data(), token.size(), MSG_NOSIGNAL); })
       .take_status();
 }
 
 Result<Secret> Channel::receive_token() {
   Secret token{};
-  DARN_LET(size, attempt_within(patience_, socket_, "recv",
-                                [&] { return recv(socket_.get(), token.data(), token.size(), 0); }));
+  DARN_LET(size, attempt_in_time("recv", [&] { return recv(socket_.get(), token.data(), token.size(), 0); }));
   if (size != sizeof token) return gone();
   return token;
 }
@@ -171,15 +173,14 @@ Status Channel::send_batch(const Result<Batch>& batch) {
     batch.message().copy(message.reply.refusal.data(), message.reply.refusal.size() - 1);
     message.header.msg_controllen = 0;
   }
-  return attempt_within(patience_, socket_, "sendmsg",
-                        [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
+  return attempt_in_time("sendmsg", [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
       .take_status();
 }
 
 Result<Batch> Channel::receive_batch() {
   Message message;
-  DARN_LET(size, attempt_within(patience_, socket_, "recvmsg",
-                                [&] { return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC); }));
+  DARN_LET(size, attempt_in_time("recvmsg",
+                                 [&] { return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC); }));
   Batch batch{.total_bytes = message.reply.total_bytes};
   if (const cmsghdr* files = CMSG_FIRSTHDR(&message.header);
       files != nullptr && files->cmsg_type == SCM_RIGHTS) {

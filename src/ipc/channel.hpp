@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstddef>
 #include <vector>
@@ -38,6 +40,8 @@ class Channel {
   Result<Batch> receive_batch();
 
  private:
+  template <typename Call>
+  Result<ssize_t> attempt_in_time(const char* name, Call call) const;
   Status check_same_user();
 
   Descriptor socket_;

@@ -39,9 +39,10 @@ Status Importer::map_pages(const PagesHandle& handle, Import& import) {
 Status Importer::import_pages(Lock& lock, std::string_view handle) {
   DARN_LET(pages, PagesHandle::decode(handle));
   Import import;
-  lock.unlock();
-  Status status = map_pages(pages, import);
-  lock.lock();
+  Status status = [&] {
+    const Unlocked unlocked(lock);
+    return map_pages(pages, import);
+  }();
   if (status.ok()) status = device_.grant_access(import.addresses);
   if (status.ok() && !imports_.contains(handle)) {
     imports_.emplace(handle, std::move(import));

@@ -50,9 +50,9 @@ Result<Range> Registrations::create(std::size_t size, Device& device) {
 
 void Registrations::make_stale(Range segment) {
   std::unique_lock lock(mutex_);
-  const Registration& retired = stale_.emplace_back(std::move(in_use_.extract(segment.begin).mapped()));
+  const Registration& stale = stale_.emplace_back(std::move(in_use_.extract(segment.begin).mapped()));
   lock.unlock();
-  add_extents(spare_, retired.extents);
+  add_extents(spare_, stale.extents);
   // This drops only the process's own page tables, so that the pages do not count as resident twice.
   madvise(to_pointer(segment.begin), segment.size(), MADV_DONTNEED);
 }

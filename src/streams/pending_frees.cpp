@@ -64,8 +64,9 @@ bool PendingFrees::worth_waiting(Clock::duration patience) {
 
 bool PendingFrees::is_stuck() const {
   return std::ranges::any_of(queues_, [](const auto& entry) {
-    const auto& entries = entry.second.entries;
-    return !entries.empty() && entry.first.first->is_stuck(entries.front().first);
+    if (entry.second.entries.empty()) return false;
+    const Ticket& oldest = entry.second.entries.front().first;
+    return oldest.timeline->is_stuck(oldest);
   });
 }
 

@@ -1,11 +1,11 @@
 #include "driver/hip/hip_driver.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <map>
 #include <mutex>
 
+#include "base/system.hpp"
 #include "base/text.hpp"
 #include "driver/hip/hip_library.hpp"
 #include "driver/vendor.hpp"
@@ -33,11 +33,7 @@ hipMemAccessDesc read_write(int device) {
 }
 
 // Odd, whereas those of other streams are even.
-std::uint64_t id_of_this_threads_stream() {
-  static std::atomic<std::uint64_t> threads{0};
-  thread_local const std::uint64_t id = 2 * ++threads + 1;
-  return id;
-}
+std::uint64_t id_of_this_threads_stream() { return 2 * thread_serial() + 1; }
 
 class Scope {
  public:
