@@ -20,8 +20,7 @@ class Misuse : public ::testing::Test {
     const auto outcome = call();
     EXPECT_EQ(outcome.code(), code);
     EXPECT_THAT(outcome.message(), HasSubstr(cause));
-    before.out_of_memory +=
-        code == DARN_OUT_OF_MEMORY && !outcome.message().ends_with("overflowed number.") ? 1 : 0;
+    before.out_of_memory += code == DARN_OUT_OF_MEMORY && std::string_view(cause) != "more than 1EB" ? 1 : 0;
     const darn_stats after = rig_.stats();
     EXPECT_EQ(std::memcmp(&before, &after, sizeof after), 0) << "the heap changed";
   }

@@ -30,6 +30,8 @@ def test_pinned_tensors_are_pinned_and_counted(torch, pinned):
     assert stats["active_requests.current"] - before["active_requests.current"] == 2
     active = stats["active_bytes.current"] - before["active_bytes.current"]
     assert 3 * MIB < active <= stats["allocated_bytes.current"]
+    if torch.cuda.get_allocator_backend() == "darn":  # PyTorch's own count drifts above this
+        assert stats["active_bytes.current"] <= stats["allocated_bytes.current"]
     assert stats["host_alloc_time.total"] > before["host_alloc_time.total"]
     del tensors
     torch._C._host_emptyCache()

@@ -23,15 +23,15 @@ std::vector<std::uint8_t> random_bytes(unsigned seed, std::size_t count) {
   return bytes;
 }
 
-// About half of the runs meet the race.
-void expect_caught(const Model::Options& options) {
+// Of 16 short runs.
+int count_caught(const Model::Options& options) {
   const auto finds_race = ::testing::Matches(Contains(HasSubstr("under unfinished work")));
   int caught = 0;
   for (unsigned seed = 1; seed <= 16; ++seed) {
     const auto bytes = random_bytes(seed, 20'000);
     caught += finds_race(Model(Choices(bytes), options).run()) ? 1 : 0;
   }
-  EXPECT_GE(caught, 4);
+  return caught;
 }
 
 TEST(Model, EveryOperationIsSafeByDefault) {
@@ -70,12 +70,14 @@ TEST(Model, PassesWhatTheFuzzerHasFound) {
   }
 }
 
-TEST(Model, CatchesHandOverBehindTheOwnersEventAlone) { expect_caught({.vouch_falsely = true}); }
+TEST(Model, CatchesHandOverBehindTheOwnersEventAlone) {
+  EXPECT_GE(count_caught({.vouch_falsely = true}), 4);  // about half of the runs meet this race
+}
 
 TEST(Model, CatchesHandOverThatDoesNotWaitForTheFence) {
   Model::Options options;
   options.gpu.fences_lie = true;
-  expect_caught(options);
+  EXPECT_EQ(count_caught(options), 16);
 }
 
 }  // namespace
