@@ -40,7 +40,7 @@ class Runner:
         """An argument of "{}" stands for the allocator's name. A run that fails is reported and left out."""
         runs: Runs = {allocator: [] for allocator in self._allocators}
         names = list(self._allocators)
-        # Each round starts with the next allocator, since the first run finds the GPU cold.
+        # Each round starts with the next allocator, so that none always runs first.
         rounds = [names[start % len(names) :] + names[: start % len(names)] for start in range(repeat)]
         for allocator in itertools.chain(*rounds):
             server = self._servers[self._kind(allocator)]
