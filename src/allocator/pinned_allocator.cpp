@@ -74,6 +74,10 @@ Address PinnedAllocator::activate(Block* hole, std::size_t requested) {
 }
 
 Result<Address> PinnedAllocator::allocate_slow(std::size_t requested, Device& device) {
+  if (requested > kMaxRequest) {
+    return Status(DARN_OUT_OF_MEMORY, concat("out of memory. Tried to pin ", format_bytes(requested),
+                                             ", which is probably a negative or overflowed number"));
+  }
   const Gate::Pass pass(gate_);
   const std::lock_guard driver_lock(driver_mutex_);
   Result<Address> address = grow(requested, device);
@@ -93,8 +97,6 @@ Result<Address> PinnedAllocator::allocate_slow(std::size_t requested, Device& de
 
 // See Note [Recutting].
 Result<Address> PinnedAllocator::grow(std::size_t requested, Device& device) {
-  if (requested > kMaxRequest)
-    return Status(DARN_OUT_OF_MEMORY, "the size is probably a negative or overflowed number");
   const std::size_t size = segment_size(requested);
   const bool small = requested <= kSmallLimit;
   std::unique_lock lock(lock_);

@@ -1,5 +1,7 @@
 #include "base/gate.hpp"
 
+#include "base/system.hpp"
+
 namespace darn::core {
 namespace {
 
@@ -10,7 +12,7 @@ thread_local int own_passes = 0;
 Gate::Pass::Pass(Gate& gate) : gate_(&gate) {
   while (!gate.try_enter()) {
     std::unique_lock lock(gate.mutex_);
-    gate.changed_.wait(lock, [&] { return gate.holder_ == std::thread::id(); });
+    gate.changed_.wait(lock, [&] { return gate.holder_ == kNobody; });
   }
 }
 
@@ -22,8 +24,8 @@ Gate::Pass::~Pass() {
 bool Gate::try_enter() {
   if (own_passes++ > 0) return true;
   ++passing_threads_;
-  const std::thread::id holder = holder_;
-  if (holder == std::thread::id() || holder == std::this_thread::get_id()) return true;
+  const std::uint64_t holder = holder_;
+  if (holder == kNobody || holder == thread_serial()) return true;
   leave();
   return false;
 }
@@ -31,13 +33,13 @@ bool Gate::try_enter() {
 void Gate::leave() {
   if (--own_passes > 0) return;
   --passing_threads_;
-  if (holder_ == std::thread::id()) return;
+  if (holder_ == kNobody) return;
   const std::lock_guard lock(mutex_);
   changed_.notify_all();
 }
 
 void Gate::hold() {
-  const std::thread::id self = std::this_thread::get_id();
+  const std::uint64_t self = thread_serial();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return holds_ == 0 || holder_ == self; });
   ++holds_;
@@ -47,9 +49,9 @@ void Gate::hold() {
 
 Status Gate::resume() {
   const std::lock_guard lock(mutex_);
-  if (holder_ != std::this_thread::get_id())
+  if (holder_ != thread_serial())
     return {DARN_INVALID_STATE, "this thread is not holding the driver"};
-  if (--holds_ == 0) holder_ = std::thread::id();
+  if (--holds_ == 0) holder_ = kNobody;
   changed_.notify_all();
   return {};
 }

@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
-#include <thread>
 
 #include "base/result.hpp"
 
@@ -31,11 +31,13 @@ class Gate {
   Status resume();
 
  private:
+  static constexpr std::uint64_t kNobody = ~std::uint64_t{0};
+
   bool try_enter();
   void leave();
 
   std::atomic<int> passing_threads_{0};
-  std::atomic<std::thread::id> holder_;
+  std::atomic<std::uint64_t> holder_{kNobody};  // a thread_serial()
   std::mutex mutex_;
   std::condition_variable changed_;
   int holds_ = 0;

@@ -92,6 +92,15 @@ TEST(Engine, AHoldStopsOtherThreadsDriverCallsButNotItsOwnNorWarmRequests) {
   for (auto& call : blocked) call.get();
 }
 
+TEST(Engine, ALaterThreadDoesNotInheritAHold) {
+  Gate gate;
+  std::thread([&] { gate.hold(); }).join();
+  std::thread([&] {
+    EXPECT_FALSE(Gate::Pass(gate, std::try_to_lock));
+    EXPECT_EQ(gate.resume().code(), DARN_INVALID_STATE);
+  }).join();
+}
+
 TEST(Engine, FreesAreHarmlessWhileTheDriverShutsDown) {
   for (const char* settings : {"strategy:stitch", "strategy:none,pinned_idle_limit:0"}) {
     Rig rig(with(settings));
