@@ -16,7 +16,7 @@ class Buffer {
   Buffer() = default;
 
   // Device memory, which is freed in the order of `stream`.
-  Buffer(Device device, std::size_t size, Stream stream = nullptr)
+  DARN_RESOLVES Buffer(Device device, std::size_t size, Stream stream = nullptr)
       : data_(device.allocate(size, stream)), size_(size), deleter_(darn_free) {}
 
   static Buffer pinned(std::size_t size, int device = DARN_CURRENT_DEVICE) {

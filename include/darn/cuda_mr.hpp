@@ -24,12 +24,12 @@ class DeviceResource {
  public:
   explicit DeviceResource(int device) noexcept : device_(device) {}
 
-  void* allocate(cuda::stream_ref stream, std::size_t size,
-                 std::size_t alignment = detail::kAlignment) const {
+  DARN_RESOLVES void* allocate(cuda::stream_ref stream, std::size_t size,
+                               std::size_t alignment = detail::kAlignment) const {
     return allocate_on(detail::resolve(stream.get()), size, alignment);
   }
-  void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
-                  std::size_t alignment = detail::kAlignment) const noexcept {
+  DARN_RESOLVES void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
+                                std::size_t alignment = detail::kAlignment) const noexcept {
     darn_free_on(block_of(pointer, alignment), device_, detail::resolve(stream.get()));
   }
 
@@ -43,11 +43,11 @@ class DeviceResource {
 
 #if CCCL_VERSION < 3001000
   // The same four, as CCCL 3.0 names them.
-  void* allocate_async(std::size_t size, std::size_t alignment, cuda::stream_ref stream) const {
+  DARN_RESOLVES void* allocate_async(std::size_t size, std::size_t alignment, cuda::stream_ref stream) const {
     return allocate(stream, size, alignment);
   }
-  void deallocate_async(void* pointer, std::size_t size, std::size_t alignment,
-                        cuda::stream_ref stream) const noexcept {
+  DARN_RESOLVES void deallocate_async(void* pointer, std::size_t size, std::size_t alignment,
+                                      cuda::stream_ref stream) const noexcept {
     deallocate(stream, pointer, size, alignment);
   }
   void* allocate(std::size_t size, std::size_t alignment = detail::kAlignment) const {

@@ -14,6 +14,17 @@
 
 #include "darn/darn.h"
 
+// A null stream means what it means to the caller's own kernels, which a program's files may disagree on. So
+// every inline function that interprets one has this mark, or the linker would keep only one of its two
+// bodies.
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
+#define DARN_RESOLVES [[gnu::abi_tag("per_thread")]]
+#define DARN_NULL_STREAM reinterpret_cast<darn_stream>(2)
+#else
+#define DARN_RESOLVES
+#define DARN_NULL_STREAM nullptr
+#endif
+
 namespace darn {
 
 using Stream = darn_stream;
@@ -49,13 +60,7 @@ inline void check(darn_status status) {
   if (status != DARN_OK) raise(status);
 }
 
-// Null means what it means to the caller's own kernels.
-inline Stream resolve(Stream stream) {
-#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
-  if (stream == nullptr) return reinterpret_cast<Stream>(2);
-#endif
-  return stream;
-}
+DARN_RESOLVES inline Stream resolve(Stream stream) { return stream == nullptr ? DARN_NULL_STREAM : stream; }
 
 template <typename Struct, typename Query, typename... Arguments>
 Struct query(Query function, Arguments... arguments) {
@@ -148,7 +153,7 @@ namespace pinned {
 inline void free(void* block) { detail::check(darn_free_pinned(block)); }
 
 // Whether `pointer` is in a pinned block of darn's.
-inline bool record_stream(const void* pointer, int device, Stream stream) {
+DARN_RESOLVES inline bool record_stream(const void* pointer, int device, Stream stream) {
   int recorded = 0;
   detail::check(darn_record_pinned(pointer, device, detail::resolve(stream), &recorded));
   return recorded != 0;
@@ -197,30 +202,30 @@ class Device {
 
   int ordinal() const noexcept { return ordinal_; }
 
-  [[nodiscard]] void* allocate(std::size_t size, Stream stream = nullptr) const {
+  [[nodiscard]] DARN_RESOLVES void* allocate(std::size_t size, Stream stream = nullptr) const {
     void* block = nullptr;
     detail::check(darn_allocate(ordinal_, size, detail::resolve(stream), &block));
     return block;
   }
 
-  void allocate_at(void* block, std::size_t size, Stream stream) const {
+  DARN_RESOLVES void allocate_at(void* block, std::size_t size, Stream stream) const {
     detail::check(darn_allocate_at(ordinal_, size, detail::resolve(stream), block));
   }
 
   // Here and below, `stream` belongs to this device.
-  void free_on(void* block, Stream stream) const {
+  DARN_RESOLVES void free_on(void* block, Stream stream) const {
     detail::check(darn_free_on(block, ordinal_, detail::resolve(stream)));
   }
-  void copy(void* to, const void* from, std::size_t size, Stream stream = nullptr) const {
+  DARN_RESOLVES void copy(void* to, const void* from, std::size_t size, Stream stream = nullptr) const {
     detail::check(darn_copy(to, from, size, ordinal_, detail::resolve(stream)));
   }
-  void copy_async(void* to, const void* from, std::size_t size, Stream stream) const {
+  DARN_RESOLVES void copy_async(void* to, const void* from, std::size_t size, Stream stream) const {
     detail::check(darn_copy_async(to, from, size, ordinal_, detail::resolve(stream)));
   }
-  void record_stream(void* block, Stream stream) const {
+  DARN_RESOLVES void record_stream(void* block, Stream stream) const {
     detail::check(darn_record_stream(block, ordinal_, detail::resolve(stream)));
   }
-  void vouch_stream(Stream stream, darn_vouch promise) const {
+  DARN_RESOLVES void vouch_stream(Stream stream, darn_vouch promise) const {
     detail::check(darn_vouch_stream(ordinal_, detail::resolve(stream), promise));
   }
   void retire_stream(Stream stream) const { detail::check(darn_retire_stream(ordinal_, stream)); }

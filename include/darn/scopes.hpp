@@ -25,7 +25,7 @@ class [[nodiscard]] Scope {
 };
 
 // The scope must end before the stream is destroyed.
-inline Scope vouch(Device device, Stream stream, darn_vouch promise = DARN_VOUCH_ALIVE) {
+DARN_RESOLVES inline Scope vouch(Device device, Stream stream, darn_vouch promise = DARN_VOUCH_ALIVE) {
   device.vouch_stream(stream, promise);
   return Scope([=] { darn_retire_stream(device.ordinal(), stream); });
 }
@@ -61,7 +61,7 @@ class Pool {
   Scope use() const { return route({}); }
 
   // The same for a capture on `stream`, which must begin and end inside the scope.
-  Scope capture(Stream stream) const {
+  DARN_RESOLVES Scope capture(Stream stream) const {
     darn_route rule{};
     rule.for_capture = 1;
     rule.capture_stream = detail::resolve(stream);

@@ -22,7 +22,9 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
   };
 
   ThrustAllocator() : ThrustAllocator(DARN_ANY_STREAM) {}
-  explicit ThrustAllocator(Stream stream) : stream_(detail::resolve(stream)) { cudaGetDevice(&device_); }
+  DARN_RESOLVES explicit ThrustAllocator(Stream stream) : stream_(detail::resolve(stream)) {
+    cudaGetDevice(&device_);
+  }
 
   template <typename U>
   ThrustAllocator(const ThrustAllocator<U>& other) : device_(other.device_), stream_(other.stream_) {}
@@ -46,7 +48,7 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
 };
 
 // Runs an algorithm on `stream`, with its temporary memory from darn.
-inline auto thrust_policy(cudaStream_t stream = nullptr) {
+DARN_RESOLVES inline auto thrust_policy(cudaStream_t stream = nullptr) {
   return thrust::cuda::par(ThrustAllocator<char>(stream)).on(stream);
 }
 
