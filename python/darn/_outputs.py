@@ -1,5 +1,6 @@
 """The files that darn is told to write. A forgotten OUT must not cost the file that is named next."""
 
+import bz2
 import contextlib
 import gzip
 import lzma
@@ -14,16 +15,18 @@ from ._errors import DarnError
 
 class Kind(NamedTuple):
     name: str
-    starts: tuple[bytes, ...]
+    start: str
 
 
-PAGE = Kind("report", (b"<!doctype html>",))
-TRACE = Kind("trace", (b"a ", b"s\n", b"# a request"))
+PAGE = Kind(
+    "report", '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="darn">'
+)
+TRACE = Kind("trace", "# darn trace 1\n")
 
 
 def open_packed(path: Path, mode: str) -> IO[Any]:
-    openers: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open}
-    opened: IO[Any] = openers.get(path.suffix, open)(path, mode)
+    openers: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open, ".bz2": bz2.open}
+    opened: IO[Any] = openers.get(path.suffix.lower(), open)(path, mode)
     return opened
 
 
@@ -34,6 +37,8 @@ def choose(name: str, option: str, kind: Kind) -> Path:
         raise DarnError(
             f"{option} needs a file to write, not {name!r}; for a file of that name, write ./{name}"
         )
+    if path.suffix.lower() in (".zip", ".zst"):
+        raise DarnError(f"cannot write {path}: darn packs only .xz, .gz and .bz2")
     try:
         if path.is_dir():
             raise DarnError(f"cannot write {path}: it is a folder")
@@ -50,5 +55,5 @@ def choose(name: str, option: str, kind: Kind) -> Path:
 
 def _is_of_kind(path: Path, kind: Kind) -> bool:
     with contextlib.suppress(OSError, EOFError, lzma.LZMAError, zlib.error), open_packed(path, "rb") as file:
-        return bool(file.read(32).startswith(kind.starts))
+        return bool(file.read(len(kind.start)) == kind.start.encode())
     return False

@@ -26,6 +26,7 @@ std::string format_address(Address address);
 std::string quote(std::string_view text);
 
 std::string_view trim_spaces(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 std::string to_lower(std::string_view text);
 
 }  // namespace darn::core

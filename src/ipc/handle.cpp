@@ -12,6 +12,7 @@ namespace {
 constexpr std::string_view kMagic =
     "\xDA"
     "darn";
+// It covers the channel's messages too. No version may make handles of 64 bytes: those are the driver's.
 constexpr unsigned char kVersion = 1;
 constexpr char kPagesByDescriptor = 'p';
 constexpr std::size_t kSecretsAt = kMagic.size() + 2;

@@ -32,6 +32,14 @@ Result<std::uint64_t> next_number(std::string_view& line, const char* name) {
   return number;
 }
 
+// A trace that does not begin with "# darn trace N" has version 1.
+Status check_version(std::string_view comment) {
+  if (next_word(comment) != "darn" || next_word(comment) != "trace") return {};
+  const Result<std::uint64_t> version = next_number(comment, "version");
+  if (!version.ok() || *version <= 1 || !trim_spaces(comment).empty()) return {};
+  return malformed(concat("the trace has version ", *version, ", from a newer darn; upgrade this one"));
+}
+
 class Reader {
  public:
   Status read_line(std::string_view line, std::size_t number) {
@@ -92,14 +100,13 @@ class Reader {
 }  // namespace
 
 Result<Trace> parse_trace(std::string_view text) {
-  if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; text.starts_with(kByteOrderMark)) {
-    text.remove_prefix(kByteOrderMark.size());
-  }
+  text = without_byte_order_mark(text);
   Reader reader;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view raw = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(raw.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+    if (number == 1 && raw.starts_with('#')) DARN_TRY(check_version(raw.substr(1)));
     const std::string_view line = trim_spaces(raw.substr(0, raw.find('#')));
     if (line.empty()) continue;
     if (const Status status = reader.read_line(line, number); !status.ok()) {

@@ -1,5 +1,7 @@
 """`darn run --report` and `--trace`, on the host backend."""
 
+import bz2
+import gzip
 import signal
 import subprocess
 import sys
@@ -99,6 +101,7 @@ def test_a_signal_reaches_the_job_and_the_file_is_still_written(tmp_path, monkey
         (["--trace", "x", "--report", "./x"], "the same file"),
         (["--report", "job.py"], "would overwrite"),
         (["--trace", sys.executable], "would overwrite"),
+        (["--trace", "t.zip"], "packs only"),
         (["--trace", "sh"], "needs a file to write"),
         (["--report", "--check"], "needs a file to write"),
     ],
@@ -113,3 +116,18 @@ def test_a_job_that_allocates_nothing_says_so(tmp_path):
     done = darn("run", "--trace", tmp_path / "t", "-c", "print('ran')")
     assert output(done) == "ran"
     assert "allocated nothing" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "text"), [("--report", "<!doctype html>\nmine"), ("--trace", "a list of jobs")]
+)
+def test_a_file_that_only_begins_like_an_output_is_kept(option, text, record, tmp_path):
+    mine = write(tmp_path / "mine", text)
+    assert "would overwrite" in error(record(options=[option, mine]))
+    assert mine.read_text() == text
+
+
+@pytest.mark.parametrize(("name", "unpack"), [("t.bz2", bz2.decompress), ("T.GZ", gzip.decompress)])
+def test_a_trace_is_packed_as_its_name_says_and_begins_with_its_version(name, unpack, record, tmp_path):
+    output(record(options=["--trace", name]))
+    assert unpack((tmp_path / name).read_bytes()).startswith(b"# darn trace 1\na ")

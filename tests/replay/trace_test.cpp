@@ -13,10 +13,12 @@ ReplayReport play(const char* text, int passes = 1) {
 }
 
 TEST(Trace, ReadsTheSameHoweverItWasSaved) {
-  for (const char* text : {"a 7 1000 0\na 8 1 3\nf 7\ns\n",
-                           "\xEF\xBB\xBF"
-                           "a 7 1000 0\r\na 8 1 3\r\nf 7\r\ns",
-                           "# note\n\n a\t7  1000 0 # x\nA 8 1 3\rF 7\ns\n\n"}) {
+  for (const char* text :
+       {"a 7 1000 0\na 8 1 3\nf 7\ns\n",
+        "\xEF\xBB\xBF"
+        "a 7 1000 0\r\na 8 1 3\r\nf 7\r\ns",
+        "# darn trace 1\na 7 1000 0\na 8 1 3\nf 7\ns\n", "# darn trace 2 of 3\na 7 1000 0\na 8 1 3\nf 7\ns\n",
+        "# note\n\n a\t7  1000 0 # x\nA 8 1 3\rF 7\ns\n\n"}) {
     const Trace trace = must(parse_trace(text));
     EXPECT_EQ(trace.events.size(), 4U);
     EXPECT_EQ(trace.streams, 2U);
@@ -35,6 +37,7 @@ TEST(Trace, AMalformedLineIsNamedWithItsCause) {
            {"a 1 2 0\na 1 2 0", "line 2: block 1 is allocated while it is still live"},
            {"a 1 2 0\nf 1\nf 1", "line 3: block 1 is freed, but"},
            {"\x80\x1b[2J", R"('\x80\x1b[2J' is no event)"},
+           {"# darn trace 2\nr 1 2", "version 2, from a newer darn"},
            {"# nothing\n", "the trace is empty"},
        }) {
     EXPECT_THAT(parse_trace(text).message(), HasSubstr(message));

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._outputs import open_packed
+from .._outputs import TRACE, open_packed
 from . import analysis, page
 from .recording import Block, Recording, Resize, Segment, round_up
 
@@ -53,6 +53,7 @@ def write_trace(source: Source, path: Path) -> None:
     live: dict[str, int] = {}
     streams: dict[str, int] = {}
     with open_packed(path, "wt") as out:
+        out.write(TRACE.start)
         for number, (action, *fields) in enumerate(_read(*source)):
             if action == _ALLOCATE:
                 _, address, size, stream, *_ = fields

@@ -4,7 +4,7 @@ import itertools
 from html import escape
 from pathlib import Path
 
-from .._outputs import open_packed
+from .._outputs import PAGE, open_packed
 from . import text
 from .analysis import Analysis, Occupied
 from .recording import Segment
@@ -27,8 +27,8 @@ rect.live { stroke: Canvas; stroke-width: .4 } rect.live:hover { fill: var(--dar
 def render(analysis: Analysis, name: str) -> str:
     title = escape(printable(name))
     totals, *others = map(_table, text.sections(analysis))
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+    return f"""{PAGE.start}
+<meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}: darn explain</title><style>{STYLE}</style>
 <h1>{title}</h1><p>{escape(" ".join(text.describe(analysis)))}</p>
