@@ -106,7 +106,8 @@ DARN_API darn_status darn_copy_async(void* to, const void* from, size_t size, in
 DARN_API darn_status darn_hold_driver(void) DARN_NOEXCEPT;
 DARN_API darn_status darn_resume_driver(void) DARN_NOEXCEPT;
 
-/* None of these three touches a device that darn has not used; its statistics are all zero. */
+/* None of these three touches a device that darn has not used; its statistics are all zero. The first also
+ * takes DARN_CURRENT_DEVICE, which is device 0 on a thread without a context. */
 DARN_API darn_status darn_get_stats(int device, darn_stats* stats) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_peaks(int device) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_totals(int device) DARN_NOEXCEPT;
@@ -217,7 +218,8 @@ DARN_API void darn_set_stack_writer(darn_stack_writer writer) DARN_NOEXCEPT;
 
 /* ---- History and snapshots ---- */
 
-/* These two apply to all devices, and touch none. */
+/* These two apply to all devices, and touch none. Callbacks stay for the life of the process, so their code
+ * and `user` must too. */
 DARN_API darn_status darn_set_history(const darn_history_options* options) DARN_NOEXCEPT;
 DARN_API darn_status darn_add_callbacks(const darn_callbacks* callbacks) DARN_NOEXCEPT;
 

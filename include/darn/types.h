@@ -1,7 +1,8 @@
 /* The plain types of darn's C interface.
  *
  * Structs grow only at their end. Those that darn fills in or reads begin with `struct_size`, which the
- * caller sets to `sizeof` the struct, so a program keeps working with a later library. */
+ * caller sets to `sizeof` the struct, so a program keeps working with a later library. An earlier library
+ * lowers `struct_size` to what it has filled in, and refuses a nonzero field that it does not know. */
 #ifndef DARN_TYPES_H
 #define DARN_TYPES_H
 
@@ -9,8 +10,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Enums grow too, so expect values that are not listed here. C++ would assume that there are none. */
+#ifdef __cplusplus
+#define DARN_GROWS : unsigned
+#else
+#define DARN_GROWS
+#endif
+
 /* The outcome of a call. darn_last_error() describes any but DARN_OK. */
-typedef enum darn_status {
+typedef enum darn_status DARN_GROWS {
   DARN_OK = 0,
   DARN_OUT_OF_MEMORY = 1,
   DARN_INVALID_ARGUMENT = 2,
@@ -33,7 +41,7 @@ typedef void* darn_stream;
 #define DARN_CURRENT_DEVICE (-1)
 
 /* What a caller promises about a stream. */
-typedef enum darn_vouch {
+typedef enum darn_vouch DARN_GROWS {
   /* It stays alive until darn_retire_stream(). Warm calls then need no driver call, so darn
    * cannot see a capture there: one that allocates must have a route. */
   DARN_VOUCH_ALIVE = 1,
@@ -42,7 +50,7 @@ typedef enum darn_vouch {
   DARN_VOUCH_USES_RECORDED = 2
 } darn_vouch;
 
-typedef enum darn_strategy {
+typedef enum darn_strategy DARN_GROWS {
   DARN_STRATEGY_STITCH = 0,   /* one heap of pages, stitched where no hole fits */
   DARN_STRATEGY_SEGMENTS = 1, /* cached segments from cudaMalloc, which cudaIpcGetMemHandle accepts */
   DARN_STRATEGY_BINS = 2,     /* one such segment for each block, cached by geometric bins of sizes */
@@ -131,6 +139,7 @@ typedef struct darn_block_info {
   darn_pool_id pool;
   void* context; /* see darn_history_options; valid while the block is active */
   int pending;   /* only in a snapshot */
+  int reserved;
 } darn_block_info;
 
 /* ---- Pools ---- */
@@ -144,7 +153,7 @@ typedef struct darn_backing {
   void (*destroy)(void* user); /* optional; called once, after the last release */
 } darn_backing;
 
-typedef enum darn_pool_flag {
+typedef enum darn_pool_flag DARN_GROWS {
   /* The default pool may borrow this pool's idle memory rather than run out. */
   DARN_POOL_LENDS = 1,
   /* Plain segments, one block in each. It can be set only before the pool's first allocation. */
@@ -177,7 +186,7 @@ typedef struct darn_checkpoint darn_checkpoint;
 
 /* ---- History and snapshots ---- */
 
-typedef enum darn_action {
+typedef enum darn_action DARN_GROWS {
   DARN_ACTION_ALLOCATE = 0,
   DARN_ACTION_FREE = 1,          /* live to pending */
   DARN_ACTION_FREE_FINISHED = 2, /* pending to idle; at once if no use was recorded */

@@ -16,24 +16,24 @@ Allocator::Allocator(std::unique_ptr<Driver> driver, const Settings& settings)
   if (log_.is_on()) add_callbacks(log_.callbacks());
 }
 
-Status Allocator::reconfigure(const Settings& settings) {
+Result<Settings> Allocator::reconfigure(std::string_view text) {
   const std::lock_guard lock(open_mutex_);
+  DARN_LET(settings, parse_settings(text, settings_));
   const auto before = print_settings(settings_);
   const auto after = print_settings(settings);
-  if (before == after) return {};
   for (std::size_t i = 0; i < after.size(); ++i) {
     if (after[i] == before[i] || after[i].first == "limit" || after[i].first == "headroom") continue;
-    return {DARN_INVALID_STATE,
-            concat("the setting '", after[i].first,
-                   "' cannot change once darn is in use; configure it before the first call")};
+    return Status(DARN_INVALID_STATE,
+                  concat("the setting '", after[i].first,
+                         "' cannot change once darn is in use; configure it before the first call"));
   }
   for (DeviceAllocator* device : open_devices()) {
-    if (settings.limit != settings_.limit) device->set_limit(settings.limit);
-    device->set_headroom(settings.headroom);
+    if (names_key(text, "limit")) device->set_limit(settings.limit);  // a device may have had its own since
+    if (names_key(text, "headroom")) device->set_headroom(settings.headroom);
   }
   settings_.limit = settings.limit;
   settings_.headroom = settings.headroom;
-  return {};
+  return settings;
 }
 
 std::vector<DeviceAllocator*> Allocator::open_devices() const {

@@ -21,11 +21,12 @@ class Allocator {
   Allocator(std::unique_ptr<Driver> driver, const Settings& settings);
 
   const Driver& driver() const { return *driver_; }
+  int current_device() { return driver_->current_device().value_or(0); }
 
   Gate& gate() { return gate_; }
 
-  // Only the limit and the headroom may differ from the settings in force.
-  Status reconfigure(const Settings& settings);
+  // Applies settings on top of those in force. Only the limit and the headroom may change.
+  Result<Settings> reconfigure(std::string_view text);
 
   Result<DeviceAllocator*> device(int ordinal);
 

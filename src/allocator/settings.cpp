@@ -119,16 +119,7 @@ Key size(Field field) {
   return key(field, parse_bytes, print_bytes);
 }
 
-// Nobody means a limit of 80 bytes.
-Key amount(Amount Settings::* member) {
-  const auto parse = [](std::string_view text) -> Result<Amount> {
-    DARN_LET(parsed, parse_amount(text));
-    if (parsed.bytes == 0 || parsed.bytes >= kKiB) return parsed;
-    return Status(DARN_INVALID_ARGUMENT,
-                  concat("that is ", parsed.bytes, " bytes; add a unit such as GiB or %"));
-  };
-  return key(member, parse, print_amount);
-}
+Key amount(Amount Settings::* member) { return key(member, parse_amount, print_amount); }
 
 Choices<Key> keys() {
   return {
@@ -175,9 +166,26 @@ std::string_view first_item(std::string_view text) {
   return space != item.npos && space > own ? item.substr(0, space) : item;
 }
 
+std::vector<std::string> split_items(std::string_view typed) {
+  std::string unquoted(without_byte_order_mark(typed));
+  // An environment file keeps the quotes that a shell would remove.
+  std::erase_if(unquoted, [](char letter) { return letter == '"' || letter == '\''; });
+  std::vector<std::string> items;
+  for (std::string_view text = unquoted; !text.empty();) {
+    const std::string_view raw = first_item(text);
+    text.remove_prefix(std::min(text.size(), raw.size() + 1));
+    if (const std::string_view item = trim_spaces(raw); !item.empty()) items.emplace_back(item);
+  }
+  return items;
+}
+
+std::string_view key_name(std::string_view item) {
+  return trim_spaces(item.substr(0, item.find_first_of(":=")));
+}
+
 Status apply(Settings& settings, std::string_view item) {
   const std::size_t separator = item.find_first_of(":=");
-  DARN_LET(found, choose(trim_spaces(item.substr(0, separator)), keys()));
+  DARN_LET(found, choose(key_name(item), keys()));
   const std::string_view value =
       separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
   if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
@@ -215,18 +223,12 @@ Result<Amount> parse_amount(std::string_view text) {
     number = std::ldexp(number, 10 * static_cast<int>(power + 1));
   }
   if (number > static_cast<double>(kMaxRequest)) return invalid(" is larger than any device");
+  if (number > 0 && number < kKiB) return invalid(" is under 1 KiB; add a unit such as GiB or %");
   return Amount{.bytes = static_cast<std::size_t>(number)};
 }
 
 Result<Settings> parse_settings(std::string_view text, Settings settings) {
-  std::string unquoted(text);  // an environment file keeps the quotes that a shell would remove
-  std::erase_if(unquoted, [](char letter) { return letter == '"' || letter == '\''; });
-  text = unquoted;
-  while (!text.empty()) {
-    const std::string_view raw = first_item(text);
-    text.remove_prefix(std::min(text.size(), raw.size() + 1));
-    const std::string_view item = trim_spaces(raw);
-    if (item.empty()) continue;
+  for (const std::string_view item : split_items(text)) {
     if (const Status status = apply(settings, item); !status.ok()) {
       return Status(status.code(), concat("bad setting ", quote(item), ": ", status.message()));
     }
@@ -234,6 +236,11 @@ Result<Settings> parse_settings(std::string_view text, Settings settings) {
   if (settings.bins.smallest <= settings.bins.largest) return settings;
   return Status(DARN_INVALID_ARGUMENT,
                 concat("min_bin, ", settings.bins.smallest, ", is above max_bin, ", settings.bins.largest));
+}
+
+bool names_key(std::string_view text, std::string_view name) {
+  return std::ranges::any_of(split_items(text),
+                             [&](const auto& item) { return to_lower(key_name(item)) == name; });
 }
 
 std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings) {

@@ -63,6 +63,7 @@ Result<Amount> parse_amount(std::string_view text);
 
 // Applies "key:value,key:value" on top of `settings`.
 Result<Settings> parse_settings(std::string_view text, Settings settings);
+bool names_key(std::string_view text, std::string_view name);
 
 // Every key and its value, as parse_settings() reads them.
 std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings);

@@ -31,10 +31,11 @@ inline Status check_struct_size(std::size_t size) {
 template <typename Struct>
 Status fill(Struct* out, Struct value) {
   DARN_TRY(require(out, "the struct to fill"));
-  const std::size_t size = value.struct_size = out->struct_size;
+  const std::size_t size = out->struct_size;
   DARN_TRY(check_struct_size(size));
+  value.struct_size = std::min(size, sizeof value);
   std::memset(static_cast<void*>(out), 0, size);
-  std::memcpy(out, &value, std::min(size, sizeof value));
+  std::memcpy(out, &value, value.struct_size);
   return {};
 }
 
@@ -43,8 +44,12 @@ template <typename Struct>
 Result<Struct> read(const Struct* in, const char* name) {
   DARN_TRY(require(in, name));
   DARN_TRY(check_struct_size(in->struct_size));
+  const std::string_view bytes(reinterpret_cast<const char*>(in), in->struct_size);
+  if (bytes.find_first_not_of('\0', sizeof(Struct)) != bytes.npos)
+    return Status(DARN_INVALID_ARGUMENT,
+                  concat("`", name, "` sets a field of a newer darn; upgrade this one"));
   Struct value{};
-  std::memcpy(&value, in, std::min(in->struct_size, sizeof value));
+  std::memcpy(&value, in, std::min(bytes.size(), sizeof value));
   return value;
 }
 

@@ -156,6 +156,7 @@ darn_status darn_resume_driver() noexcept {
 
 darn_status darn_get_stats(int device, darn_stats* stats) noexcept {
   return with_allocator([&](Allocator& allocator) -> Status {
+    if (device == DARN_CURRENT_DEVICE) device = allocator.current_device();
     DARN_LET(target, allocator.device_if_open(device));
     return fill(stats, target == nullptr ? darn_stats{} : target->stats());
   });

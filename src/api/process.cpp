@@ -101,8 +101,8 @@ Status Process::configure(std::string_view settings) {
   if (is_forked_child()) return forked_error();
   const Lock lock = lock_setup();
   DARN_LET(base, current_settings());
-  DARN_LET(changed, parse_settings(settings, base));
-  if (Allocator* allocator = allocator_if_running()) DARN_TRY(allocator->reconfigure(changed));
+  Allocator* allocator = allocator_if_running();
+  DARN_LET(changed, allocator != nullptr ? allocator->reconfigure(settings) : parse_settings(settings, base));
   configured = changed;
   return {};
 }

@@ -14,7 +14,7 @@ using ::testing::internal::GetCapturedStderr;
 TEST(Engine, TouchesNoDeviceThatItDoesNotUse) {
   Rig rig(with("peer_groups:on,log_growth:on"));
   must(rig->free(must(rig->allocate(1, kKiB, kMain))));
-  must(rig->reconfigure(with("peer_groups:on,log_growth:on,limit:1G")));
+  must(rig->reconfigure("peer_groups:on,log_growth:on,limit:1G"));
   EXPECT_FALSE(rig.gpu.has_context);
   EXPECT_EQ(must(rig.device(0).info()).limit_bytes, kGiB);
   EXPECT_EQ(must(rig.device(1).info()).limit_bytes, kGiB);

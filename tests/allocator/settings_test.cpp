@@ -14,8 +14,8 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
 
 TEST(Settings, QuotesAndSeparatorsMakeNoDifference) {
   const auto clean = print_settings(must(parse_settings("limit:2G,strategy:bins", {})));
-  for (const char* text :
-       {R"("limit:2G","strategy:bins")", "limit:2 G strategy : bins", "'limit=2G\r\nstrategy=\"bins\"'"}) {
+  for (const char* text : {R"("limit:2G","strategy:bins")", "limit:2 G strategy : bins",
+                           "\xEF\xBB\xBFlimit:2G;strategy:bins", "'limit=2G\r\nstrategy=\"bins\"'"}) {
     EXPECT_EQ(print_settings(must(parse_settings(text, {}))), clean) << text;
   }
 }
@@ -36,7 +36,8 @@ TEST(Settings, AMistakeIsNamedWithTheNearestRightWord) {
            {"limit:nan", "'nan' is not a size"},
            {"limit:5X", "'5X' is not a size"},
            {"limit:0.8", "add a unit"},
-           {"headroom:10", "that is 10 bytes; add a unit"},
+           {"headroom:10", "'10' is under 1 KiB; add a unit"},
+           {"pending_budget:256", "add a unit"},
            {"limit:120%", "more than 100%"},
            {"limit:1e30G", "larger than any device"},
            {"pending_budget:5%", "not a percentage"},

@@ -94,7 +94,7 @@ TEST_F(OutOfMemory, HeadroomStaysFreeAndIdlePagesGoFirst) {
   rig_.allocate(512 * kMiB);
   EXPECT_THAT(refusal(kKiB),
               EndsWith("the headroom of 1024.00 MiB must stay free. Lower the setting `headroom`."));
-  must(rig_->reconfigure(with("headroom:12.5%")));
+  must(rig_->reconfigure("headroom:12.5%"));
   rig_.allocate(512 * kMiB);
   EXPECT_EQ(rig_.gpu.bytes_in_use(), 3584 * kMiB);
 }

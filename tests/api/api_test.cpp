@@ -85,9 +85,30 @@ TEST(Api, StructsOfOlderAndNewerCallersAreFilledToTheirSize) {
   caller.stats.struct_size = sizeof caller;
   EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_OK);
   EXPECT_EQ(caller.newer, 0);
+  EXPECT_EQ(caller.stats.struct_size, sizeof caller.stats);
 
   caller.stats.struct_size = 0;
   EXPECT_EQ(darn_get_stats(0, &caller.stats), DARN_INVALID_ARGUMENT);
+}
+
+TEST(Api, AnOptionOfANewerCallerIsRefusedOnlyIfItIsSet) {
+  struct {
+    darn_history_options options;
+    int64_t newer;
+  } caller{};
+  caller.options.struct_size = sizeof caller;
+  EXPECT_EQ(darn_set_history(&caller.options), DARN_OK);
+  caller.newer = 1;
+  EXPECT_EQ(darn_set_history(&caller.options), DARN_INVALID_ARGUMENT);
+  EXPECT_THAT(darn_last_error(), HasSubstr("newer darn"));
+}
+
+TEST(Api, ConfiguringALimitReplacesADevicesOwnAndNothingElseDoes) {
+  kDevice.set_limit(4 << 20);
+  darn::configure("headroom:0");
+  EXPECT_EQ(kDevice.info().limit_bytes, 4U << 20);
+  darn::configure("Limit:100%");
+  EXPECT_EQ(kDevice.info().limit_bytes, kDevice.info().total_bytes);
 }
 
 TEST(Api, PoolsCheckpointsSnapshotsAndSharingWorkTogether) {

@@ -79,6 +79,7 @@ def test_a_bad_file_gets_one_line_with_the_cause(trace, data, cause):
 def test_bad_arguments_are_named(trace):
     assert "No such file" in error(darn("replay", trace.with_name("absent")))
     assert "Is a directory" in error(darn("replay", trace.parent))
+    assert "add a unit" in error(darn("replay", trace, "--limit", "20"))
     assert "'lots' is not a size" in error(darn("replay", trace, "--limit", "lots"))
     assert "DARN_CONFIG: bad setting 'limt:1G'" in error(
         darn("replay", trace, env={"DARN_CONFIG": "limt:1G"})
