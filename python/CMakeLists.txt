@@ -4,6 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_heap NB_STATIC NOMINSIZE heap.cpp)
 target_link_libraries(_heap PRIVATE darn)
 set_target_properties(_heap PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+target_link_options(_heap PRIVATE LINKER:--disable-new-dtags)  # so that LD_LIBRARY_PATH cannot bring an older library
 
 # A replay runs on an allocator of its own, so it never disturbs the process's heap.
 nanobind_add_module(_replay NB_STATIC replay.cpp)

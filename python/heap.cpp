@@ -101,6 +101,7 @@ void trim() {
 // It runs when Python, or a worker's target, has finished, so that ending the process here skips nothing of
 // the program's.
 void fail_if_faulty() {
+  if (darn::settings().at("check") != "on") return;  // it was switched off again
   const darn_status status = darn_verify();
   if (status == DARN_OK) return;
   std::fprintf(stderr, "darn: %s%s\n",
@@ -132,6 +133,7 @@ NB_MODULE(_heap, module) {
 
   darn::Stream any_stream = DARN_ANY_STREAM;
   module.attr("ANY_STREAM") = reinterpret_cast<std::intptr_t>(any_stream);
+  module.attr("CURRENT_DEVICE") = DARN_CURRENT_DEVICE;
   module.def("allocate", allocate, nb::arg("device"), nb::arg("size"), nb::arg("stream"),
              nb::arg("kept").none());
   module.def("allocate_pinned", allocate_pinned);

@@ -31,7 +31,6 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
     caching::allocator.store(allocator);
     c10::SetAllocator(c10::kCUDA, allocator);  // torch.accelerator reads this second slot
     install_pinned_allocator();
-    pin_cpu_tensors(darn::settings().at("pin_cpu_tensors") == "on");
     return nullptr;
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();

@@ -4,22 +4,22 @@ Use `darn run train.py`, or call install() of darn.torch, darn.cupy or darn.numb
 loads no framework and touches no GPU.
 """
 
-from . import cupy, numba, torch
+from . import cupy as cupy
+from . import numba as numba
+from . import torch as torch
 from ._errors import DarnError, OutOfMemoryError
 from ._memory import configure, pinned_stats, stats, trim, verify
 from ._tags import sleep, tag, wake
 
+# Without the three adapters, which `import *` would put in place of the frameworks.
 __all__ = [
     "DarnError",
     "OutOfMemoryError",
     "configure",
-    "cupy",
-    "numba",
     "pinned_stats",
     "sleep",
     "stats",
     "tag",
-    "torch",
     "trim",
     "verify",
     "wake",

@@ -15,21 +15,28 @@ def is_checking() -> bool:
 
 
 def prepare() -> None:
-    """Comes before a framework is installed. It makes no GPU call."""
+    """Comes before a framework is installed, and after the settings have changed. It makes no GPU call."""
     _library.check_settings()
     if is_checking() or JOURNAL in os.environ:
-        _start()
+        _write_stacks()
+    if is_checking():
+        _verify_at_exit()
 
 
 @functools.cache
-def _start() -> None:
+def _write_stacks() -> None:
     from . import _heap
 
     _heap.write_stacks(True)
     atexit.register(_heap.write_stacks, False)
-    if is_checking():
-        _heap.verify_at_exit()
-        _verify_at_workers_exit()
+
+
+@functools.cache
+def _verify_at_exit() -> None:
+    from . import _heap
+
+    _heap.verify_at_exit()
+    _verify_at_workers_exit()
 
 
 def _verify_at_workers_exit() -> None:
@@ -50,15 +57,21 @@ def _verify_at_workers_exit() -> None:
         arrange()
 
 
-def watch_torch() -> None:
+@functools.cache
+def watch_torch_uses() -> None:
     import torch
-    from torch.optim.optimizer import register_optimizer_step_post_hook
 
     from . import _torch_build
 
-    if is_checking() and torch.version.cuda:
+    if torch.version.cuda:
         watcher = _torch_build.build_watcher(_torch_build.Torch.imported())
         _torch_build.load(watcher).darn_torch_watch_uses()
+
+
+def mark_torch_steps() -> None:
+    import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
     if JOURNAL in os.environ:
         register_optimizer_step_post_hook(lambda *_: None if torch.compiler.is_compiling() else _end_step())
 

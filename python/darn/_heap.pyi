@@ -1,6 +1,7 @@
 from typing import Any
 
 ANY_STREAM: int
+CURRENT_DEVICE: int
 
 class Block:
     @property

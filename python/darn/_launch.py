@@ -45,10 +45,10 @@ def launch(arguments: Sequence[str], check: bool, report: str | None, trace: str
 
 def _command(arguments: Sequence[str]) -> list[str]:
     first, *rest = arguments
-    if near := first.startswith("--") and difflib.get_close_matches(
-        first.partition("=")[0], _OPTIONS, 1, 0.75
-    ):
-        raise DarnError(f"there is no option {first!r}; did you mean {near[0]}?")
+    if first.startswith("--") and first != "--check-hash-based-pycs":  # Python's only one that runs anything
+        near = difflib.get_close_matches(first.partition("=")[0].lower(), _OPTIONS, 1, 0.75)
+        hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(_OPTIONS)}"
+        raise DarnError(f"there is no option {first!r}; {hint}")
     if first.startswith("-") or (first.endswith(".py") and Path(first).exists()):
         return [sys.executable, *arguments]
     # The scripts of darn's own environment are found even if it is not activated.

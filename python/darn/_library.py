@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from pathlib import Path
 
 from ._errors import DarnError
@@ -10,11 +11,19 @@ PACKAGE = Path(__file__).resolve().parent
 LIBRARY = PACKAGE / "lib" / "libdarn.so.1"
 
 
+def _loaded_already() -> ctypes.CDLL | None:
+    """A second copy, beside one that C++ code has brought, would be a second heap."""
+    try:
+        return ctypes.CDLL(LIBRARY.name, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
 @functools.cache
 def load() -> ctypes.CDLL:
     """Loads the library, which makes no GPU call. Adapters loaded later find it by its name."""
     try:
-        library = ctypes.CDLL(str(LIBRARY))
+        library = _loaded_already() or ctypes.CDLL(str(LIBRARY))
     except OSError as error:
         raise DarnError(f"cannot load darn's library ({error}); reinstall it with pip") from None
     library.darn_last_error.restype = ctypes.c_char_p

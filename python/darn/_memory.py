@@ -4,19 +4,26 @@ The compiled module is imported late: `darn run` may load this package into anot
 only the PyTorch adapter works.
 """
 
+import numbers
+
+from ._errors import DarnError
+
 
 def configure(settings: str) -> None:
     """Applies settings such as "strategy:bins,limit:80%" on top of those in DARN_CONFIG.
 
     Once darn is in use, only `limit` and `headroom` can change.
     """
-    from . import _heap
+    from . import _diagnosis, _heap, _library, torch
 
+    before = _library.settings()
     _heap.configure(settings)
+    _diagnosis.prepare()
+    torch._follow_settings(before)
 
 
-def stats(device: int = 0) -> dict[str, int]:
-    """A device's statistics, over all frameworks.
+def stats(device: int | None = None) -> dict[str, int]:
+    """The statistics of the device of that number, or of the current one, over all frameworks.
 
     The keys are live_bytes, pending_bytes, reserved_bytes and sleeping_bytes; peak_live_bytes and
     peak_reserved_bytes; views and view_bytes, the addresses that they take; and driver_ns, the time spent
@@ -24,7 +31,9 @@ def stats(device: int = 0) -> dict[str, int]:
     """
     from . import _heap
 
-    return _heap.stats(device)
+    if device is not None and not (isinstance(device, numbers.Integral) and 0 <= device < 1 << 31):
+        raise DarnError(f"a device must be given by its number, not as {device!r}")
+    return _heap.stats(_heap.CURRENT_DEVICE if device is None else int(device))
 
 
 def pinned_stats() -> dict[str, int]:

@@ -44,7 +44,21 @@ def install() -> None:
         if (failure := adapter.darn_torch_install()) is not None:
             raise DarnError(failure.decode(errors="replace"))
         _adapter = adapter
-        _diagnosis.watch_torch()
+        _diagnosis.mark_torch_steps()
+        _follow_settings({})
+
+
+def _follow_settings(before: dict[str, str]) -> None:
+    """Acts on the settings that are the adapter's business, where they differ from `before`."""
+    from . import _diagnosis, _library
+
+    if _adapter is None:
+        return
+    changed = dict(_library.settings().items() - before.items())
+    if changed.get("check") == "on":
+        _diagnosis.watch_torch_uses()
+    if "pin_cpu_tensors" in changed:
+        _adapter.darn_torch_pin_cpu_tensors(int(changed["pin_cpu_tensors"] == "on"))
 
 
 def pin_cpu_tensors(on: bool = True) -> None:

@@ -135,9 +135,11 @@ def test_a_refusal_names_the_size_and_the_limit(torch, pinned):
 
 
 @pytest.mark.darn_only
-def test_every_cpu_tensor_can_be_pinned():
-    program = """
+@pytest.mark.parametrize(("early", "late"), [("pin_cpu_tensors:on", ""), ("", "pin_cpu_tensors:on")])
+def test_every_cpu_tensor_can_be_pinned(early, late):
+    program = f"""
 import torch, darn
+darn.configure({late!r})
 early = torch.ones(1000)
 torch.cuda.init()
 late = torch.ones(1, 1, 8, 8)
@@ -147,5 +149,5 @@ darn.torch.pin_cpu_tensors(False)
 print(early.is_pinned(), late.is_pinned(), torch.ones(9).is_pinned(), int(total), int(batch.sum()))
 del early, late
 """
-    done = run([*DARN, "run", sys.executable, "-c", program], env={"DARN_CONFIG": "pin_cpu_tensors:on"})
+    done = run([*DARN, "run", sys.executable, "-c", program], env={"DARN_CONFIG": early})
     assert output(done) == "False True False 324 1000"

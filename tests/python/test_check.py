@@ -84,3 +84,13 @@ time.sleep(60)"""
     for _ in range(3):
         done = darn("run", *checking, script, env=ON_HOST, timeout=30)
         assert (done.returncode, done.stderr.splitlines()[-1]) == (-2, "KeyboardInterrupt")
+
+
+@pytest.mark.parametrize(("settings", "code"), [("check:on", 1), ("check:on,limit:1G;check:off", 0)])
+def test_checking_can_be_configured_after_installing(settings, code, tmp_path):
+    steps = "".join(f"darn.configure({part!r})\n" for part in settings.split(";"))
+    program = PROGRAM.replace("block = make", steps + "block = make").format(
+        "ctypes.memset(address, 1, 1001)"
+    )
+    done = darn("run", write(tmp_path / "job.py", program), env=ON_HOST)
+    assert (done.returncode, "overrun" in done.stderr, bool(done.stderr)) == (code, bool(code), bool(code))

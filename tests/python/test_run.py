@@ -75,6 +75,7 @@ def test_mistakes_are_named_before_anything_runs(script):
     assert "'absent.py': there is no such file or command" in error(darn("run", "absent.py"))
     assert "did you mean 'limit'" in error(darn("run", script, env={"DARN_CONFIG": "limt:1G"}))
     assert "did you mean --check?" in error(darn("run", "--chek", script))
+    assert "no option '--limit'; the options are" in error(darn("run", "--limit", "2G", script))
     shell = script.with_suffix(".sh")
     shell.write_bytes(b"#!/bin/sh\r\n")
     assert "chmod +x" in error(darn("run", shell))

@@ -1,7 +1,9 @@
+import shutil
 import sys
 
 import pytest
 
+from darn import _library
 from processes import darn, error, output, run, write
 
 
@@ -27,7 +29,7 @@ def test_info_shows_the_settings_in_force_however_they_were_typed(text):
 
 
 def test_what_info_shows_can_be_given_back():
-    shown = settings_shown("limit:1.5G,min_bin:4,log_growth_step:1000,strategy:thc")
+    shown = settings_shown("limit:1.5G,min_bin:4,log_growth_step:2000,strategy:thc")
     assert settings_shown(",".join(f"{key}:{value}" for key, value in shown.items())) == shown
 
 
@@ -94,3 +96,26 @@ def test_a_driver_that_forks_while_it_loads_is_no_deadlock(tmp_path):
     )
     output(run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1"]))
     assert "lacks cuInit" in output(darn("info", env={"LD_LIBRARY_PATH": tmp_path}, timeout=30))
+
+
+@pytest.mark.parametrize("device", ["'cuda:0'", "-1", "1 << 40"])
+def test_statistics_name_a_device_that_is_no_number(device):
+    done = run([sys.executable, "-c", f"import darn; darn.stats({device})"])
+    assert "DarnError: a device must be given by its number" in done.stderr
+
+
+def test_importing_everything_leaves_the_frameworks_names_alone():
+    program = "torch = cupy = numba = 1\nfrom darn import *\nprint(torch + cupy + numba, trim.__name__)"
+    assert output(run([sys.executable, "-c", program])) == "3 trim"
+
+
+@pytest.mark.parametrize("first", ["", "import ctypes; ctypes.CDLL('libdarn.so.1')"])
+def test_a_process_has_one_library_although_another_is_installed(first, tmp_path):
+    shutil.copy(_library.LIBRARY, tmp_path)
+    program = f"""{first}
+import darn
+darn.configure("check:on")
+print(*{{line.split(maxsplit=5)[5].strip() for line in open("/proc/self/maps") if "libdarn" in line}})
+"""
+    loaded = output(run([sys.executable, "-c", program], env={"LD_LIBRARY_PATH": tmp_path}))
+    assert loaded == str(tmp_path / "libdarn.so.1" if first else _library.LIBRARY)
