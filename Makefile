@@ -28,7 +28,7 @@ instructions: setup
 
 bench: setup
 	$(VENV_PYTHON) -m pip install --quiet matplotlib librmm-cu13
-	$(VENV_PYTHON) bench/compare.py --save build/bench.json
+	$(VENV_PYTHON) bench/compare.py --save build/bench.json $(BENCH_OPTIONS)
 	$(VENV_PYTHON) bench/report.py build/bench.json
 
 sanitize: setup
