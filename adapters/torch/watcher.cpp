@@ -78,8 +78,10 @@ void after(const at::RecordFunction& /*call*/, at::ObserverContext* context) {
 }  // namespace
 }  // namespace darn::torch
 
-extern "C" [[gnu::visibility("default")]] void darn_torch_watch_uses() {
-  at::addGlobalCallback(at::RecordFunctionCallback(darn::torch::before, darn::torch::after)
-                            .needsInputs(true)
-                            .scopes({at::RecordScope::FUNCTION}));
+extern "C" [[gnu::visibility("default")]] void darn_torch_watch_uses(int on) {
+  static const at::CallbackHandle callback =
+      at::addGlobalCallback(at::RecordFunctionCallback(darn::torch::before, darn::torch::after)
+                                .needsInputs(true)
+                                .scopes({at::RecordScope::FUNCTION}));
+  on != 0 ? at::reenableCallback(callback) : at::disableCallback(callback);
 }

@@ -20,16 +20,16 @@ namespace darn {
 
 // One device's memory as a cuda::mr resource, which is also what RMM takes. It holds nothing but the device's
 // number. The calls that name no stream use DARN_ANY_STREAM.
-class DeviceResource {
+class DARN_RESOLVES DeviceResource {
  public:
   explicit DeviceResource(int device) noexcept : device_(device) {}
 
-  DARN_RESOLVES void* allocate(cuda::stream_ref stream, std::size_t size,
-                               std::size_t alignment = detail::kAlignment) const {
+  void* allocate(cuda::stream_ref stream, std::size_t size,
+                 std::size_t alignment = detail::kAlignment) const {
     return allocate_on(detail::resolve(stream.get()), size, alignment);
   }
-  DARN_RESOLVES void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
-                                std::size_t alignment = detail::kAlignment) const noexcept {
+  void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
+                  std::size_t alignment = detail::kAlignment) const noexcept {
     darn_free_on(block_of(pointer, alignment), device_, detail::resolve(stream.get()));
   }
 
@@ -43,11 +43,11 @@ class DeviceResource {
 
 #if CCCL_VERSION < 3001000
   // The same four, as CCCL 3.0 names them.
-  DARN_RESOLVES void* allocate_async(std::size_t size, std::size_t alignment, cuda::stream_ref stream) const {
+  void* allocate_async(std::size_t size, std::size_t alignment, cuda::stream_ref stream) const {
     return allocate(stream, size, alignment);
   }
-  DARN_RESOLVES void deallocate_async(void* pointer, std::size_t size, std::size_t alignment,
-                                      cuda::stream_ref stream) const noexcept {
+  void deallocate_async(void* pointer, std::size_t size, std::size_t alignment,
+                        cuda::stream_ref stream) const noexcept {
     deallocate(stream, pointer, size, alignment);
   }
   void* allocate(std::size_t size, std::size_t alignment = detail::kAlignment) const {

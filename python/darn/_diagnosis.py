@@ -1,6 +1,7 @@
 """What checking and recording need inside each process of a job."""
 
 import atexit
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -58,14 +59,18 @@ def _verify_at_workers_exit() -> None:
 
 
 @functools.cache
-def watch_torch_uses() -> None:
-    import torch
-
+def _watcher() -> ctypes.CDLL:
     from . import _torch_build
 
-    if torch.version.cuda:
-        watcher = _torch_build.build_watcher(_torch_build.Torch.imported())
-        _torch_build.load(watcher).darn_torch_watch_uses()
+    return _torch_build.load(_torch_build.build_watcher(_torch_build.Torch.imported()))
+
+
+def watch_torch_uses() -> None:
+    """Starts or stops, as the setting `check` says."""
+    import torch
+
+    if torch.version.cuda and (is_checking() or _watcher.cache_info().currsize):
+        _watcher().darn_torch_watch_uses(int(is_checking()))
 
 
 def mark_torch_steps() -> None:

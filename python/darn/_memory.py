@@ -14,16 +14,17 @@ def configure(settings: str) -> None:
 
     Once darn is in use, only `limit` and `headroom` can change.
     """
-    from . import _diagnosis, _heap, _library, torch
+    from . import _diagnosis, _heap, torch
 
-    before = _library.settings()
     _heap.configure(settings)
     _diagnosis.prepare()
-    torch._follow_settings(before)
+    torch._follow_settings(pinning="pin_cpu_tensors" in settings.lower())
 
 
 def stats(device: int | None = None) -> dict[str, int]:
-    """The statistics of the device of that number, or of the current one, over all frameworks.
+    """The statistics of the device of that number, over all frameworks.
+
+    The default is the calling thread's current device, or device 0 if that thread has used none.
 
     The keys are live_bytes, pending_bytes, reserved_bytes and sleeping_bytes; peak_live_bytes and
     peak_reserved_bytes; views and view_bytes, the addresses that they take; and driver_ns, the time spent

@@ -45,20 +45,18 @@ def install() -> None:
             raise DarnError(failure.decode(errors="replace"))
         _adapter = adapter
         _diagnosis.mark_torch_steps()
-        _follow_settings({})
+        _follow_settings(pinning=True)
 
 
-def _follow_settings(before: dict[str, str]) -> None:
-    """Acts on the settings that are the adapter's business, where they differ from `before`."""
+def _follow_settings(pinning: bool) -> None:
+    """Acts on the settings that are the adapter's business. Without `pinning`, pin_cpu_tensors() stands."""
     from . import _diagnosis, _library
 
     if _adapter is None:
         return
-    changed = dict(_library.settings().items() - before.items())
-    if changed.get("check") == "on":
-        _diagnosis.watch_torch_uses()
-    if "pin_cpu_tensors" in changed:
-        _adapter.darn_torch_pin_cpu_tensors(int(changed["pin_cpu_tensors"] == "on"))
+    if pinning:
+        _adapter.darn_torch_pin_cpu_tensors(int(_library.settings()["pin_cpu_tensors"] == "on"))
+    _diagnosis.watch_torch_uses()
 
 
 def pin_cpu_tensors(on: bool = True) -> None:

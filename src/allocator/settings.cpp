@@ -223,7 +223,8 @@ Result<Amount> parse_amount(std::string_view text) {
     number = std::ldexp(number, 10 * static_cast<int>(power + 1));
   }
   if (number > static_cast<double>(kMaxRequest)) return invalid(" is larger than any device");
-  if (number > 0 && number < kKiB) return invalid(" is under 1 KiB; add a unit such as GiB or %");
+  if (number > 0 && number < kKiB)
+    return invalid(unit.empty() ? " is under 1 KiB; add a unit such as GiB or %" : " is under 1 KiB");
   return Amount{.bytes = static_cast<std::size_t>(number)};
 }
 
