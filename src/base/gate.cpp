@@ -49,8 +49,7 @@ void Gate::hold() {
 
 Status Gate::resume() {
   const std::lock_guard lock(mutex_);
-  if (holder_ != thread_serial())
-    return {DARN_INVALID_STATE, "this thread is not holding the driver"};
+  if (holder_ != thread_serial()) return {DARN_INVALID_STATE, "this thread is not holding the driver"};
   if (--holds_ == 0) holder_ = kNobody;
   changed_.notify_all();
   return {};
