@@ -124,3 +124,19 @@ print(calls == [address] * 2, round(torch.cuda.get_per_process_memory_fraction()
 """
     done = run([sys.executable, "-c", program], env={"PYTORCH_ALLOC_CONF": settings})
     assert output(done) == f"True {0.5 if 'fraction' in settings else 1.0}"
+
+
+def test_default_stacks_reach_through_the_allocator_into_pytorch_and_the_program():
+    program = f"""
+import torch, darn
+if {darn.torch.is_installed()}:
+    darn.torch.install()
+torch.cuda.memory._record_memory_history()
+def make():
+    return torch.empty(8, device="cuda")
+kept = make()
+names = [frame["name"] for frame in torch.cuda.memory_snapshot()[0]["blocks"][0]["frames"]]
+print(any("at::detail::empty_cuda" in name for name in names), "make" in names)
+"""
+    done = run([sys.executable, "-c", program], env={"TORCH_SYMBOLIZE_MODE": "dladdr"})
+    assert output(done) == "True True"
