@@ -167,14 +167,15 @@ std::string_view first_item(std::string_view text) {
 }
 
 std::vector<std::string> split_items(std::string_view typed) {
-  std::string unquoted(without_byte_order_mark(typed));
+  std::string unquoted(typed);
   // An environment file keeps the quotes that a shell would remove.
   std::erase_if(unquoted, [](char letter) { return letter == '"' || letter == '\''; });
   std::vector<std::string> items;
   for (std::string_view text = unquoted; !text.empty();) {
     const std::string_view raw = first_item(text);
     text.remove_prefix(std::min(text.size(), raw.size() + 1));
-    if (const std::string_view item = trim_spaces(raw); !item.empty()) items.emplace_back(item);
+    const std::string_view item = trim_spaces(without_byte_order_mark(trim_spaces(raw)));
+    if (!item.empty()) items.emplace_back(item);
   }
   return items;
 }

@@ -26,7 +26,9 @@ std::string format_address(Address address);
 std::string quote(std::string_view text);
 
 std::string_view trim_spaces(std::string_view text);
-std::string_view without_byte_order_mark(std::string_view text);
 std::string to_lower(std::string_view text);
+
+// Text that was joined from saved files can have a mark at the start of any line or item.
+std::string_view without_byte_order_mark(std::string_view text);
 
 }  // namespace darn::core

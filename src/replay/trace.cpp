@@ -100,9 +100,9 @@ class Reader {
 }  // namespace
 
 Result<Trace> parse_trace(std::string_view text) {
-  text = without_byte_order_mark(text);
   Reader reader;
   for (std::size_t number = 1; !text.empty(); ++number) {
+    text = without_byte_order_mark(text);
     const std::string_view raw = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(raw.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));

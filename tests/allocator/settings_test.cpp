@@ -14,8 +14,9 @@ TEST(Settings, AreReadAsPeopleTypeThem) {
 
 TEST(Settings, QuotesAndSeparatorsMakeNoDifference) {
   const auto clean = print_settings(must(parse_settings("limit:2G,strategy:bins", {})));
-  for (const char* text : {R"("limit:2G","strategy:bins")", "limit:2 G strategy : bins",
-                           "\xEF\xBB\xBFlimit:2G;strategy:bins", "'limit=2G\r\nstrategy=\"bins\"'"}) {
+  for (const char* text :
+       {R"("limit:2G","strategy:bins")", "limit:2 G strategy : bins", "\uFEFFlimit:2G;strategy:bins",
+        " \uFEFF\"limit:2G\", \uFEFF strategy:bins", "'limit=2G\r\nstrategy=\"bins\"'"}) {
     EXPECT_EQ(print_settings(must(parse_settings(text, {}))), clean) << text;
   }
 }

@@ -16,6 +16,7 @@ TEST(Trace, ReadsTheSameHoweverItWasSaved) {
   for (const char* text :
        {"a 7 1000 0\na 8 1 3\nf 7\ns\n", "\uFEFFa 7 1000 0\r\na 8 1 3\r\nf 7\r\ns",
         "# darn trace 1\na 7 1000 0\na 8 1 3\nf 7\ns\n", "# darn trace 2 of 3\na 7 1000 0\na 8 1 3\nf 7\ns\n",
+        "# note\n\uFEFFa 7 1000 0\na 8 1 3\n\uFEFF# more\nf 7\ns\n",
         "# note\n\n a\t7  1000 0 # x\nA 8 1 3\rF 7\ns\n\n"}) {
     const Trace trace = must(parse_trace(text));
     EXPECT_EQ(trace.events.size(), 4U);
