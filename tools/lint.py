@@ -18,6 +18,16 @@ ROOT = Path(__file__).parents[1]
 CLANG = 19  # each version formats a little differently
 Command = Sequence[str]
 
+# Most of clang-tidy's time goes into system headers, so files that share them are checked as one.
+GROUPS = {
+    "adapters": r"adapters/|bench/torch_player",
+    "hip": r"src/driver/hip/",  # it has names in common with the CUDA backend
+    "src": r"src/|python/",
+    "programs": r"tests/(fuzz/(?!main)|conformance/.*_test)|bench/",
+    "api": r"tests/api/",
+    "tests": r"tests/(?!gpu).*_test\.cpp|tests/(model|support)/",
+}
+
 
 def clang_tool(name: str) -> str:
     return shutil.which(f"{name}-{CLANG}") or sys.exit(f"install {name}-{CLANG}")
@@ -34,13 +44,17 @@ def sources(*suffixes: str) -> list[str]:
 
 
 def group_of(file: str) -> str:
-    """Most of clang-tidy's time goes into system headers, so files that share them are checked as one."""
-    folders = ("adapters", "src/driver/cuda", "src/driver/hip", "src", "tests/api")
-    if shared := next((folder for folder in folders if file.startswith(f"{folder}/")), None):
-        return shared
-    if re.match(r"tests/(?!conformance|gpu).*_test\.cpp|tests/(model|support)/", file):
-        return "tests"
-    return file
+    return next((name for name, pattern in GROUPS.items() if re.match(pattern, file)), file)
+
+
+def inclusion(file: str) -> str:
+    lines = [f'#include "{file}"']
+    if file.startswith("tests/fuzz/"):  # every fuzzer defines try_input, so each gets a name of its own
+        name = f"try_{Path(file).stem}"
+        declaration = f"namespace darn::testing {{ void {name}(std::string_view); }}"
+        lines = ['#include "fuzz/fuzz.hpp"', declaration, f"#define try_input {name}", *lines]
+        lines.append("#undef try_input")
+    return "".join(f"{line}  // NOLINT\n" for line in lines)
 
 
 def tidy_commands() -> list[Command]:
@@ -66,7 +80,7 @@ def tidy_commands() -> list[Command]:
         if len(files) > 1:
             unit = ROOT / "build/lint" / f"{name}.cpp"
             unit.parent.mkdir(parents=True, exist_ok=True)
-            unit.write_text("".join(f'#include "{file}"  // NOLINT\n' for file in files))
+            unit.write_text("".join(map(inclusion, files)))
         own = ["-std=c++20"] * (unit.suffix == ".cpp") + ["-D__HIP_PLATFORM_AMD__"] * (name != "adapters")
         return [clang_tool("clang-tidy"), "--quiet", str(unit), "--", *own, *flags]
 
