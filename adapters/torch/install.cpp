@@ -2,6 +2,7 @@
 
 #include "allocator.hpp"
 #include "pinned.hpp"
+#include "predecessor.hpp"
 
 namespace darn::torch {
 namespace {
@@ -15,22 +16,27 @@ std::string choose_name() {
   return "darn";
 }
 
+std::atomic<Allocator*> the_allocator{nullptr};
+
 }  // namespace
 }  // namespace darn::torch
 
-// Returns null, or why it failed. It makes no CUDA call. The allocator is never destroyed, since tensors
-// outlive static destructors.
+// Returns null, or why it failed. It makes no CUDA call unless PyTorch has started CUDA. The allocator is
+// never destroyed, since tensors outlive static destructors.
 extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexcept {
   using namespace darn::torch;
   static std::string failure;
   try {
-    if (caching::get()->initialized())
-      return "PyTorch's CUDA allocator is already in use, and cannot be replaced";
+    caching::CUDAAllocator& predecessor = *caching::get();
+    const bool has_started = predecessor.initialized();
+    if (has_started) require_empty(predecessor);
     if (kIsRocm && darn::settings().at("backend") == "auto") darn_configure("backend:hip");
-    static auto* const allocator = new Allocator(choose_name());
+    if (the_allocator == nullptr) the_allocator = new Allocator(choose_name());
+    Allocator* allocator = the_allocator;
+    if (has_started) start_in_place_of(predecessor, *allocator);  // PyTorch starts an allocator only once
     caching::allocator.store(allocator);
     c10::SetAllocator(c10::kCUDA, allocator);  // torch.accelerator reads this second slot
-    install_pinned_allocator();
+    install_pinned_allocator(has_started);
     return nullptr;
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();
@@ -38,6 +44,11 @@ extern "C" [[gnu::visibility("default")]] const char* darn_torch_install() noexc
     failure = error.what();
   }
   return failure.c_str();
+}
+
+// False once the program has swapped another allocator in.
+extern "C" [[gnu::visibility("default")]] int darn_torch_is_installed() noexcept {
+  return darn::torch::caching::get() == darn::torch::the_allocator ? 1 : 0;
 }
 
 // Makes a pool that has not allocated yet use plain segments. Returns null, or why it failed.

@@ -39,6 +39,8 @@ c10::CachingAllocator::DurationStat to_microseconds(const darn_timing& timing) {
 
 class HostAllocator final : public at::HostAllocator {
  public:
+  explicit HostAllocator(at::HostAllocator* predecessor) : predecessor_(predecessor) {}
+
   c10::DataPtr allocate(size_t size) override {
     void* block = allocate_pinned(size);
     c10::DataPtr pointer(block, block, free_pinned, c10::kCPU);
@@ -59,14 +61,18 @@ class HostAllocator final : public at::HostAllocator {
   // without a search.
   bool record_event(void* pointer, void* context, c10::Stream on) override {
     const c10::cuda::CUDAStream stream(on);
-    return translated([&] {
+    const bool is_darns = translated([&] {
       cudaStream_t handle = vouch_if_own(stream);
       return pinned::record_stream(context, stream.device_index(), handle) ||
              pinned::record_stream(pointer, stream.device_index(), handle);
     });
+    return is_darns || (predecessor_ != nullptr && predecessor_->record_event(pointer, context, on));
   }
 
-  void empty_cache() override { translated(pinned::trim); }
+  void empty_cache() override {
+    translated(pinned::trim);
+    if (predecessor_ != nullptr) predecessor_->empty_cache();
+  }
   void reset_accumulated_stats() override { translated(pinned::reset_totals); }
   void reset_peak_stats() override { translated(pinned::reset_peaks); }
 
@@ -119,6 +125,7 @@ class HostAllocator final : public at::HostAllocator {
     return uses;
   }
 
+  at::HostAllocator* const predecessor_;  // null unless it may have pinned memory before darn was installed
   std::atomic<int> routes_{0};
   std::mutex mutex_;
   std::map<MempoolId_t, int> pool_uses_;
@@ -152,8 +159,9 @@ class CpuAllocator final : public c10::Allocator {
 
 }  // namespace
 
-void install_pinned_allocator() {
-  static auto* const allocator = new HostAllocator;
+void install_pinned_allocator(bool cuda_has_started) {
+  static auto* const allocator =
+      new HostAllocator(cuda_has_started ? at::getHostAllocator(c10::kCUDA) : nullptr);
   at::setHostAllocator(c10::kCUDA, allocator);
   darn_share_pinned_writes(1);
 }

@@ -50,6 +50,9 @@ inline constexpr bool kIsRocm = true;
 inline constexpr bool kIsRocm = false;
 #endif
 
+// In these releases, getting or setting a device's memory fraction makes that device current.
+inline constexpr bool kMemoryFractionNeedsContext = DARN_TORCH < 211;
+
 inline double configured_memory_fraction() {
 #if DARN_TORCH >= 210
   return Config::per_process_memory_fraction();

@@ -23,6 +23,7 @@ _LIBDARN: Signatures = {
 }
 TORCH_ADAPTER: Signatures = {
     "darn_torch_install": (c_char_p, []),
+    "darn_torch_is_installed": (c_int, []),
     "darn_torch_make_plain": (c_char_p, [c_int, c_uint64, c_uint64]),
     "darn_torch_pin_cpu_tensors": (None, [c_int]),
 }

@@ -1,6 +1,7 @@
 """darn as PyTorch's CUDA allocator."""
 
 import ctypes
+import gc
 import threading
 from typing import TYPE_CHECKING
 
@@ -16,35 +17,37 @@ _adapter: ctypes.CDLL | None = None
 
 
 def is_installed() -> bool:
-    """Whether darn serves PyTorch's CUDA memory in this process."""
-    return _adapter is not None
+    """Whether darn serves PyTorch's CUDA memory in this process. False once another allocator does."""
+    return _adapter is not None and bool(_adapter.darn_torch_is_installed())
 
 
 def install() -> None:
-    """Makes darn PyTorch's allocator of CUDA and pinned memory. Call it before anything uses CUDA.
+    """Makes darn PyTorch's allocator of CUDA and pinned memory. Call it before the first CUDA tensor.
 
-    It makes no CUDA call, so the process may still fork. The first use with a version of torch compiles a
-    small adapter. A second call does nothing.
+    It does not start CUDA, so the process may still fork. If CUDA has started, PyTorch's allocator must hold
+    nothing but its cache. Unless darn came with an adapter that fits this torch, the first use compiles one.
+    A second call does nothing.
 
     Raises:
-        DarnError: if CUDA is already in use, torch has no CUDA, or the adapter cannot be built.
+        DarnError: if PyTorch's allocator holds memory, torch has no CUDA, or the adapter cannot be built.
     """
     global _adapter
     torch = require("torch", "PyTorch", "torch")
     from . import _diagnosis, _nccl, _torch_build
 
     with _lock:
-        if _adapter is not None:
+        if is_installed():
             return
         if torch.cuda.is_initialized():
-            raise DarnError(_too_late(torch.cuda.memory_reserved()))
+            _require_no_pool(torch.cuda.MemPool)
         _nccl.set_defaults()
         _diagnosis.prepare()
         adapter = _torch_build.load_adapter()
         if (failure := adapter.darn_torch_install()) is not None:
             raise DarnError(failure.decode(errors="replace"))
+        if _adapter is None:
+            _diagnosis.mark_torch_steps()
         _adapter = adapter
-        _diagnosis.mark_torch_steps()
         _follow_settings(pinning=True)
 
 
@@ -86,16 +89,17 @@ def plain_pool() -> "MemPool":
 
     torch.cuda.init()
     pool = torch.cuda.MemPool()
-    if _adapter is not None:
+    if _adapter is not None and is_installed():
         failure = _adapter.darn_torch_make_plain(torch.cuda.current_device(), *pool.id)
         if failure is not None:
             raise DarnError(failure.decode(errors="replace"))
     return pool
 
 
-def _too_late(reserved: int) -> str:
-    return (
-        f"CUDA is already in use: PyTorch's own allocator has started, and holds {reserved / 2**20:.0f} MiB. "
-        "Its blocks cannot change allocators. Call darn.torch.install() right after `import torch`, "
-        "or start the program with `darn run`."
-    )
+def _require_no_pool(pool_type: type) -> None:
+    """An empty MemPool shows in no statistics, but it too belongs to the allocator that it was made under."""
+    if any(issubclass(type(thing), pool_type) for thing in gc.get_objects()):
+        raise DarnError(
+            "CUDA is already in use: a torch.cuda.MemPool belongs to PyTorch's own allocator. Call "
+            "darn.torch.install() right after `import torch`, or start the program with `darn run`."
+        )

@@ -57,6 +57,17 @@ assert before == ("libcuda.so" in open("/proc/self/maps").read())
     assert output(run([sys.executable, "-c", program + BACKEND])) == "darn"
 
 
+def test_it_is_no_longer_installed_once_another_allocator_is_swapped_in():
+    program = """
+import torch, darn
+darn.torch.install()
+other = torch.cuda.memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
+torch.cuda.memory.change_current_allocator(other)
+print(darn.torch.is_installed())
+"""
+    assert output(run([sys.executable, "-c", program])) == "False"
+
+
 def test_checking_watches_operators_and_leaves_cpu_work_alone():
     program = """
 import torch
