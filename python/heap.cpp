@@ -65,7 +65,20 @@ std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
           {"sleeping_bytes", stats.sleeping_bytes},
           {"views", stats.views},
           {"view_bytes", stats.view_bytes},
-          {"driver_ns", stats.map_time.total_ns + stats.unmap_time.total_ns}};
+          {"driver_ns", stats.map_time.total_ns + stats.unmap_time.total_ns},
+          {"stitches", stats.stitches},
+          {"waits", stats.device_waits},
+          {"failures", stats.out_of_memory}};
+}
+
+std::map<std::string, std::int64_t> device_stats(int device) {
+  auto figures = summarize(darn::Device(device).stats());
+  const darn_usage usage = darn::Device(device).usage();
+  figures.insert({{"stranded_bytes", usage.stranded_bytes},
+                  {"idle_bytes", usage.idle_bytes},
+                  {"pool_bytes", usage.pool_bytes},
+                  {"outside_bytes", usage.outside_bytes}});
+  return figures;
 }
 
 nb::dict describe(int device) {
@@ -132,7 +145,7 @@ NB_MODULE(_heap, module) {
   module.def("settings", darn::settings);
   module.def("device_count", darn::device_count);
   module.def("describe", describe);
-  module.def("stats", [](int device) { return summarize(darn::Device(device).stats()); }, no_gil);
+  module.def("stats", device_stats, no_gil);
   module.def("pinned_stats", [] { return summarize(darn::pinned::stats()); });
   module.def("trim", trim, no_gil);
   module.def("begin_tag", [](const char* name) { darn::detail::check(darn_begin_tag(name)); }, no_gil);

@@ -60,6 +60,7 @@ Replayed replay_trace(const Trace& trace, const std::string& backend, const std:
   Settings settings = unwrap(settings_from_environment());
   settings.check = false;  // it would touch every page, and a trace has no bugs to find
   if (limit) settings.limit = unwrap(parse_amount(*limit));
+  if (limit) warn_of_forgotten_units("limit:" + *limit);
   if (backend != "auto") settings = unwrap(parse_settings("backend:" + backend, settings));
   return replay_with(settings, trace, passes);
 }

@@ -113,6 +113,10 @@ DARN_API darn_status darn_get_stats(int device, darn_stats* stats) DARN_NOEXCEPT
 DARN_API darn_status darn_reset_peaks(int device) DARN_NOEXCEPT;
 DARN_API darn_status darn_reset_totals(int device) DARN_NOEXCEPT;
 
+/* Like darn_get_stats(), but it also asks the driver for the free memory. It never loads the driver, and
+ * returns DARN_INVALID_STATE if no other call has done so, so every process may call it as it ends. */
+DARN_API darn_status darn_get_usage(int device, darn_usage* usage) DARN_NOEXCEPT;
+
 /* ---- Pinned host memory ---- */
 
 /* Allocates page-locked host memory, which the host and every device may use at once. The address is a

@@ -242,6 +242,7 @@ class Device {
 
   DeviceInfo info() const { return detail::query<DeviceInfo>(darn_get_device_info, ordinal_); }
   Stats stats() const { return detail::query<Stats>(darn_get_stats, ordinal_); }
+  darn_usage usage() const { return detail::query<darn_usage>(darn_get_usage, ordinal_); }
   void reset_peaks() const { detail::check(darn_reset_peaks(ordinal_)); }
   void reset_totals() const { detail::check(darn_reset_totals(ordinal_)); }
 

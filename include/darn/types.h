@@ -118,6 +118,20 @@ typedef struct darn_stats {
   int64_t sleeping_bytes; /* pages that waking would bring back; not reserved, though their blocks are live */
 } darn_stats;
 
+/* What a device's memory is used for, as in the out-of-memory message, and the most that it has ever been
+ * used. The first three shares, and the active bytes that are not asleep, add up to the reserved bytes. */
+typedef struct darn_usage {
+  size_t struct_size;
+  int64_t stranded_bytes; /* free, in pages or plain segments that are partly in use */
+  int64_t idle_bytes;     /* in pages or plain segments that are wholly free */
+  int64_t pool_bytes;     /* free, but kept by a private pool or a graph */
+  int64_t outside_bytes;  /* of contexts, libraries and other processes; 0 if the driver does not say */
+  /* These cover the life of the process. No reset changes them. */
+  int64_t most_live_bytes;
+  int64_t most_reserved_bytes;
+  int64_t driver_ns; /* to get and release memory, and to map and unmap views */
+} darn_usage;
+
 typedef struct darn_device_info {
   size_t struct_size;
   const char* backend; /* "cuda", "hip" or "host" */

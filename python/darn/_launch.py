@@ -30,6 +30,7 @@ def launch(arguments: Sequence[str], check: bool, report: str | None, trace: str
     _nccl.set_defaults(environment)
     if check:
         environment["DARN_CONFIG"] = environment.get("DARN_CONFIG", "") + ",check:on"
+    environment["DARN_CONFIG_SEEN"] = environment.get("DARN_CONFIG", "")  # the job repeats no warning of it
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -26,9 +26,11 @@ def stats(device: int | None = None) -> dict[str, int]:
 
     The default is the calling thread's current device, or device 0 if that thread has used none.
 
-    The keys are live_bytes, pending_bytes, reserved_bytes and sleeping_bytes; peak_live_bytes and
-    peak_reserved_bytes; views and view_bytes, the addresses that they take; and driver_ns, the time spent
-    getting and releasing memory.
+    reserved_bytes is the sum of live_bytes, pending_bytes, stranded_bytes, idle_bytes and pool_bytes, unless
+    a tag is asleep. outside_bytes is what contexts, libraries and other processes hold. The other keys are
+    sleeping_bytes; peak_live_bytes and peak_reserved_bytes; views and view_bytes, the addresses that they
+    take; driver_ns, the time spent getting and releasing memory; and the counts of stitches, of waits for the
+    whole device, and of failures.
     """
     from . import _heap
 
@@ -38,7 +40,7 @@ def stats(device: int | None = None) -> dict[str, int]:
 
 
 def pinned_stats() -> dict[str, int]:
-    """The same as stats(), for pinned host memory."""
+    """Like stats(), for pinned host memory. It lacks the stranded, idle, pool and outside bytes."""
     from . import _heap
 
     return _heap.pinned_stats()

@@ -51,6 +51,12 @@ struct DeviceParts {
   Reclaimer reclaimer;
   FreeWaits waits;
   Sleeper sleeper;
+
+  struct Peaks {
+    std::int64_t live = 0;
+    std::int64_t reserved = 0;
+  };
+  Peaks earlier_peaks DARN_DEVICE_STATE;  // the highest that a reset has discarded
 };
 
 }  // namespace darn::core

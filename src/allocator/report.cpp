@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "allocator/shortage.hpp"
+
 namespace darn::core {
 namespace {
 
@@ -42,6 +44,14 @@ darn_stats gather_stats(DeviceParts& device) DARN_LOCKED {
   return stats;
 }
 
+// Returns the peaks of the device's whole life, given the tallies' peaks since the last reset.
+DeviceParts::Peaks lifetime_peaks(DeviceParts& device, std::span<Tally* const> tallies) DARN_LOCKED {
+  darn_stats stats = device.budget.stats();
+  Tally::report(tallies, stats);
+  return {.live = std::max(device.earlier_peaks.live, stats.live_bytes.all.peak),
+          .reserved = std::max(device.earlier_peaks.reserved, stats.reserved_bytes.all.peak)};
+}
+
 // The arena must be locked.
 darn_block_info describe_block(DeviceParts& device, const Arena& arena, const Block& block) DARN_LOCKED {
   const Range base = arena.memory->base_of(block);
@@ -75,12 +85,27 @@ darn_stats read_stats(DeviceParts& device) {
   return gather_stats(device);
 }
 
+darn_usage read_usage(DeviceParts& device) {
+  const Call call(device.lock);
+  darn_usage usage = count_shares(device);
+  device.arenas.with_tallies([&](std::span<Tally* const> tallies) DARN_LOCKED {
+    const DeviceParts::Peaks peaks = lifetime_peaks(device, tallies);
+    usage.most_live_bytes = peaks.live;
+    usage.most_reserved_bytes = peaks.reserved;
+  });
+  usage.driver_ns = device.meter.lifetime_ns();
+  return usage;
+}
+
 void reset_peaks(DeviceParts& device) {
   const Call call(device.lock);
   count_stranded(device);
+  device.arenas.with_tallies([&](std::span<Tally* const> tallies) DARN_LOCKED {
+    device.earlier_peaks = lifetime_peaks(device, tallies);
+    Tally::reset_peaks(tallies);
+  });
   reset_peaks(device.budget.stats());
   for (auto& [key, pool] : device.pools.all()) reset_peaks(pool.reserved);
-  device.arenas.with_tallies(Tally::reset_peaks);
 }
 
 void reset_totals(DeviceParts& device) {

@@ -17,6 +17,7 @@ struct Snapshot {
 };
 
 darn_stats read_stats(DeviceParts& device);
+darn_usage read_usage(DeviceParts& device);
 void reset_peaks(DeviceParts& device);
 void reset_totals(DeviceParts& device);
 Result<darn_device_info> describe_device(DeviceParts& device);

@@ -1,6 +1,7 @@
 #include "allocator/settings.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
@@ -9,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/system.hpp"
 #include "base/text.hpp"
 
 namespace darn::core {
@@ -157,11 +159,35 @@ Choices<Key> keys() {
   };
 }
 
+constexpr std::string_view kDigits = "0123456789";
+
+bool is_comma_in_number(std::string_view text, std::size_t at) {
+  return at > 0 && at < text.size() && text[at] == ',' && kDigits.find(text[at - 1]) != kDigits.npos &&
+         text.find_first_of(kDigits, at) == at + 1;
+}
+
+// What is wrong with a size such as "1,5G" or "1,024MiB".
+std::string explain_comma(std::string_view text, std::size_t comma) {
+  std::string pointed(text);
+  pointed[comma] = '.';
+  std::string joined(text);
+  std::erase(joined, ',');
+  const std::size_t digits = std::min(text.find_first_not_of(kDigits, comma + 1), text.size()) - comma - 1;
+  if (digits != 3 || text.starts_with("0,")) return concat(" has a decimal comma; write ", quote(pointed));
+  if (joined.size() + 1 < text.size())
+    return concat(" has commas between its thousands; write ", quote(joined));
+  return concat(" has a decimal comma or a comma after its thousands; write ", quote(pointed), " or ",
+                quote(joined));
+}
+
 // The first "key:value" of `text`. It ends at a comma, a semicolon or a newline, or at the space before the
-// next key, as in "limit:80% check:on".
+// next key, as in "limit:80% check:on". No key starts with a digit, so a comma inside a number ends nothing.
 std::string_view first_item(std::string_view text) {
   constexpr std::string_view kSpaces = " \t";
-  const std::string_view item = text.substr(0, text.find_first_of(",;\n"));
+  constexpr std::string_view kSeparators = ",;\n";
+  std::size_t end = text.find_first_of(kSeparators);
+  while (is_comma_in_number(text, end)) end = text.find_first_of(kSeparators, end + 1);
+  const std::string_view item = text.substr(0, end);
   const std::size_t own = item.find_first_of(":=");
   const std::size_t next = own == item.npos ? own : item.find_first_of(":=", own + 1);
   if (next == item.npos) return item;
@@ -187,11 +213,14 @@ std::string_view key_name(std::string_view item) {
   return trim_spaces(item.substr(0, item.find_first_of(":=")));
 }
 
-Status apply(Settings& settings, std::string_view item) {
+std::string_view value_of(std::string_view item) {
   const std::size_t separator = item.find_first_of(":=");
+  return separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
+}
+
+Status apply(Settings& settings, std::string_view item) {
   DARN_LET(found, choose(key_name(item), keys()));
-  const std::string_view value =
-      separator == std::string_view::npos ? "" : trim_spaces(item.substr(separator + 1));
+  const std::string_view value = value_of(item);
   if (value.empty()) return {DARN_INVALID_ARGUMENT, "it has no value; write key:value"};
   return found.set(settings, value);
 }
@@ -204,6 +233,8 @@ Result<Amount> parse_amount(std::string_view text) {
   };
   constexpr std::string_view kNotASize = " is not a size; write one such as 512MiB, 2G or 80%";
   const std::string lower = to_lower(trim_spaces(text));
+  if (const std::size_t comma = lower.find(','); is_comma_in_number(lower, comma))
+    return invalid(explain_comma(trim_spaces(text), comma));
   double number = 0;
   const char* end = lower.data() + lower.size();
   const auto [rest, error] = std::from_chars(lower.data(), end, number);
@@ -243,6 +274,22 @@ Result<Settings> parse_settings(std::string_view text, Settings settings) {
                 concat("min_bin, ", settings.bins.smallest, ", is above max_bin, ", settings.bins.largest));
 }
 
+// A limit or a headroom of less than half the smallest page means nothing as a number of bytes.
+void warn_of_forgotten_units(std::string_view text) {
+  constexpr std::size_t kLargestCard = 512 * kGiB;
+  for (const std::string_view item : split_items(text)) {
+    const std::string name = to_lower(key_name(item));
+    const std::string_view value = value_of(item);
+    if ((name != "limit" && name != "headroom") || value.find_first_not_of("0123456789.") != value.npos)
+      continue;
+    const Result<Amount> amount = parse_amount(value);
+    if (!amount.ok() || amount->bytes == 0 || amount->bytes >= kMiB) continue;
+    tell_user(concat("the setting ", quote(item), " has no unit, so it means ", amount->bytes,
+                     " bytes; did you mean ", name, ":", amount->bytes,
+                     amount->bytes * kMiB <= kLargestCard ? "MiB?" : "KiB?"));
+  }
+}
+
 bool names_key(std::string_view text, std::string_view name) {
   return std::ranges::any_of(split_items(text),
                              [&](const auto& item) { return to_lower(key_name(item)) == name; });
@@ -255,10 +302,17 @@ std::vector<std::pair<std::string, std::string>> print_settings(const Settings& 
 }
 
 Result<Settings> settings_from_environment() {
-  const char* text = std::getenv("DARN_CONFIG");
-  Result<Settings> settings = parse_settings(text == nullptr ? "" : text, {});
-  if (settings.ok()) return settings;
-  return Status(settings.code(), concat("DARN_CONFIG: ", settings.message()));
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value == nullptr ? "" : value);
+  };
+  const std::string_view text = variable("DARN_CONFIG");
+  Result<Settings> settings = parse_settings(text, {});
+  if (!settings.ok()) return Status(settings.code(), concat("DARN_CONFIG: ", settings.message()));
+  // `darn run` passes on the text that it has warned of, so that no process of the job repeats the warning.
+  static std::atomic<bool> has_warned{false};
+  if (!has_warned.exchange(true) && text != variable("DARN_CONFIG_SEEN")) warn_of_forgotten_units(text);
+  return settings;
 }
 
 }  // namespace darn::core

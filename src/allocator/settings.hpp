@@ -67,10 +67,13 @@ Result<Amount> parse_amount(std::string_view text);
 Result<Settings> parse_settings(std::string_view text, Settings settings);
 bool names_key(std::string_view text, std::string_view name);
 
+// Tells the user of each `limit` or `headroom` in `text` that can only be a number without its unit.
+void warn_of_forgotten_units(std::string_view text);
+
 // Every key and its value, as parse_settings() reads them.
 std::vector<std::pair<std::string, std::string>> print_settings(const Settings& settings);
 
-// The defaults, with DARN_CONFIG applied.
+// The defaults, with DARN_CONFIG applied. The first call warns of forgotten units.
 Result<Settings> settings_from_environment();
 
 }  // namespace darn::core

@@ -1,6 +1,8 @@
-// The out-of-memory error.
+// The out-of-memory error, and the shares of a device's memory that it names.
 
 #include "allocator/shortage.hpp"
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <vector>
@@ -34,12 +36,21 @@ std::string list_shares(const Shortage::Shares& shares, const char* state) {
              : concat(text, ", ", format_bytes(rest), " ", state, " ", largest.size() - kMostNamed, " more");
 }
 
+std::string list_processes(const std::vector<ProcessMemory>& processes) {
+  std::string text;
+  for (const auto& [pid, bytes] : processes) {
+    text += concat(pid == getpid() ? "Including non-PyTorch memory, this process" : concat("Process ", pid),
+                   " has ", format_bytes(bytes), " memory in use. ");
+  }
+  return text;
+}
+
 // The first remedy that would have been enough, from the cheapest to the dearest.
-std::string advise(const Shortage& s, std::size_t reserved, std::size_t outside) {
+std::string advise(const Shortage& s) {
   constexpr std::size_t kUsualContext = kGiB;
   if (s.requested > s.total) return "No device of this size can hold it: check the size, or split the work.";
-  const std::size_t unused = s.free.value_or(less(s.total, reserved));
-  const std::size_t under_limit = less(s.limit, reserved);
+  const std::size_t unused = s.free.value_or(less(s.total, s.reserved()));
+  const std::size_t under_limit = less(s.limit, s.reserved());
   const std::size_t above_headroom = less(unused, s.headroom);
   const std::size_t needed = less(s.requested, s.idle);
   const std::size_t missing = less(needed, std::min(under_limit, above_headroom));
@@ -53,7 +64,7 @@ std::string advise(const Shortage& s, std::size_t reserved, std::size_t outside)
     return "Lower the setting `headroom`.";
   if (missing > 0 && sum(s.kept) >= missing)
     return "Destroy the graphs or pools that keep idle memory, or let graphs share one pool.";
-  if (missing > 0 && under_limit >= needed && less(outside, kUsualContext) >= missing)
+  if (missing > 0 && under_limit >= needed && less(s.outside(), kUsualContext) >= missing)
     return "Free what other processes or libraries hold on this GPU; nvidia-smi lists the processes.";
   if (missing > 0 && s.stranded >= missing) {
     return s.stitches ? "Allocate long-lived small blocks together and early, so that they pin fewer pages."
@@ -105,23 +116,33 @@ Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
 
 }  // namespace
 
-// The first two sentences and "allowed" keep PyTorch's wording, which programs match.
+std::size_t Shortage::reserved() const { return live + sum(pending) + sum(kept) + stranded + idle; }
+
+std::size_t Shortage::outside() const { return free ? less(total, *free + reserved()) : 0; }
+
+darn_usage count_shares(DeviceParts& device) {
+  const Shortage stock = take_stock(device, nullptr);
+  return {.stranded_bytes = static_cast<std::int64_t>(stock.stranded),
+          .idle_bytes = static_cast<std::int64_t>(stock.idle),
+          .pool_bytes = static_cast<std::int64_t>(sum(stock.kept)),
+          .outside_bytes = static_cast<std::int64_t>(stock.outside())};
+}
+
+// The first two sentences, the list of processes and "allowed" keep PyTorch's wording, which programs match.
 std::string Shortage::message() const {
-  const std::size_t reserved = live + sum(pending) + sum(kept) + stranded + idle;
-  const std::size_t outside = free ? less(total, *free + reserved) : 0;
   const char* unit = stitches ? "pages" : "segments";
   return concat(
       "out of memory. Tried to allocate ", format_bytes(requested), ". GPU ", device,
       " has a total capacity of ", format_bytes(total), " of which ",
-      free ? format_bytes(*free) : "an unknown amount", " is free. ",
-      limit < total ? concat(format_bytes(limit), " allowed; ") : "", "darn holds ", format_bytes(reserved),
+      free ? format_bytes(*free) : "an unknown amount", " is free. ", list_processes(processes),
+      limit < total ? concat(format_bytes(limit), " allowed; ") : "", "darn holds ", format_bytes(reserved()),
       ": ", format_bytes(live), " live", list_shares(pending, "pending on"), list_shares(kept, "idle in"),
       ", ", format_bytes(stranded), " stranded in partly used ", unit, " and ", format_bytes(idle),
       " in idle ", unit, ". ",
-      free ? concat(format_bytes(outside), " is outside darn: contexts, libraries and other processes. ")
+      free ? concat(format_bytes(outside()), " is outside darn: contexts, libraries and other processes. ")
            : "",
       sleeping > 0 ? concat(format_bytes(sleeping), " is asleep and takes no memory. ") : "",
-      "Cause: ", cause, ". ", advise(*this, reserved, outside));
+      "Cause: ", cause, ". ", advise(*this));
 }
 
 Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, std::size_t requested,
@@ -136,6 +157,7 @@ Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, std::
   shortage.cause = cause;
   const std::size_t free_bytes = shortage.free.value_or(0);
   device.events.emit(DARN_ACTION_OUT_OF_MEMORY, {Range::sized(free_bytes, requested), stream}, call.context);
+  shortage.processes = unlocked(call, [&] { return device.driver->processes(); });
   for (const darn_callbacks& callbacks : device.events.hooks().callbacks) {
     if (callbacks.on_out_of_memory == nullptr) continue;
     unlocked(call, [&] {

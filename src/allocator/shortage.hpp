@@ -4,12 +4,13 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "allocator/device_parts.hpp"
 
 namespace darn::core {
 
-// Where every byte of a device was when a request failed.
+// Where every byte of a device is, and the request that failed there, if any.
 struct Shortage {
   using Shares = std::map<std::string, std::size_t>;
 
@@ -32,9 +33,15 @@ struct Shortage {
   std::size_t sleeping = 0;
   bool stitches = true;
   bool capturing = false;
+  std::vector<ProcessMemory> processes;
 
+  std::size_t reserved() const;
+  std::size_t outside() const;  // of darn; 0 if the free memory is unknown
   std::string message() const;
 };
+
+// The shares of the message, as they are now. It leaves the other fields of darn_usage zero.
+darn_usage count_shares(DeviceParts& device) DARN_LOCKED;
 
 // Counts a request that has failed, tells the callbacks, and returns its error. `wanting` is null if the
 // request has reached no pool.

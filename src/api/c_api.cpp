@@ -162,6 +162,16 @@ darn_status darn_get_stats(int device, darn_stats* stats) noexcept {
   });
 }
 
+darn_status darn_get_usage(int device, darn_usage* usage) noexcept {
+  if (Process::allocator_if_running() == nullptr)
+    return conclude({DARN_INVALID_STATE, "this process has not used darn"});
+  return with_allocator([&](Allocator& allocator) -> Status {
+    if (device == DARN_CURRENT_DEVICE) device = allocator.current_device();
+    DARN_LET(target, allocator.device_if_open(device));
+    return fill(usage, target == nullptr ? darn_usage{} : read_usage(*target));
+  });
+}
+
 darn_status darn_reset_peaks(int device) noexcept {
   return with_used_device(device, infallible([](DeviceAllocator& target) { reset_peaks(target); }));
 }

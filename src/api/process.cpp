@@ -124,6 +124,7 @@ Status Process::configure(std::string_view settings) {
   Allocator* allocator = allocator_if_running();
   DARN_LET(changed, allocator != nullptr ? allocator->reconfigure(settings) : parse_settings(settings, base));
   configured = changed;
+  warn_of_forgotten_units(settings);
   return {};
 }
 

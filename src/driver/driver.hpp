@@ -23,6 +23,11 @@ struct MemoryInfo {
   std::size_t total = 0;
 };
 
+struct ProcessMemory {
+  int pid = 0;
+  std::size_t bytes = 0;
+};
+
 // These cannot change once a page exists, so darn asks for them on every page, whether or not it will be
 // exported.
 struct alignas(2) PageFlags {
@@ -70,6 +75,7 @@ class DriverDevice {
   virtual std::string name() = 0;
   virtual std::string pci_address() = 0;  // such as 0000:3b:00.0; empty if unknown
   virtual Quirks quirks() const { return {}; }
+  virtual std::vector<ProcessMemory> processes() { return {}; }  // that use the device, if known; slow
 
   // Virtual memory. Sizes and addresses are multiples of kGranule.
   virtual const char* doubt_about_pages() const { return nullptr; }  // why they are not used unasked

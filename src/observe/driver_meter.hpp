@@ -30,8 +30,15 @@ class DriverMeter {
     stats.unmap_time = stats_.unmap_time;
   }
 
+  // Of both kinds of call, including the time before any reset().
+  std::int64_t lifetime_ns() {
+    const Lock lock(mutex_);
+    return earlier_ns_ + stats_.map_time.total_ns + stats_.unmap_time.total_ns;
+  }
+
   void reset() {
     const Lock lock(mutex_);
+    earlier_ns_ += stats_.map_time.total_ns + stats_.unmap_time.total_ns;
     stats_ = {};
   }
 
@@ -47,6 +54,7 @@ class DriverMeter {
 
   Mutex mutex_{Rank::kLeaf};
   darn_stats stats_ DARN_GUARDED_BY(mutex_){};
+  std::int64_t earlier_ns_ DARN_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace darn::core

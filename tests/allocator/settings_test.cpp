@@ -39,12 +39,32 @@ TEST(Settings, AMistakeIsNamedWithTheNearestRightWord) {
            {"limit:0.8", "add a unit"},
            {"headroom:10", "'10' is under 1 KiB; add a unit"},
            {"pending_budget:256", "add a unit"},
+           {"limit:1,5G,check:on", "'limit:1,5G': '1,5G' has a decimal comma; write '1.5G'"},
+           {"headroom:0,125G", "has a decimal comma; write '0.125G'"},
+           {"limit:80,5%", "write '80.5%'"},
+           {"limit:1,024MiB", "write '1.024MiB' or '1024MiB'"},
+           {"limit:1,000,000K", "between its thousands; write '1000000K'"},
            {"limit:120%", "more than 100%"},
            {"limit:1e30G", "larger than any device"},
            {"pending_budget:5%", "not a percentage"},
        }) {
     EXPECT_THAT(parse_settings(text, {}).message(), HasSubstr(message));
   }
+}
+
+std::string warnings_of(const char* text) {
+  ::testing::internal::CaptureStderr();
+  warn_of_forgotten_units(text);
+  return ::testing::internal::GetCapturedStderr();
+}
+
+TEST(Settings, ABareNumberThatCannotBeBytesGetsAWarningWithTheLikelyUnit) {
+  EXPECT_THAT(warnings_of("check:on, Headroom = 2048"), HasSubstr("did you mean headroom:2048MiB?"));
+  EXPECT_THAT(warnings_of("limit:81920"), HasSubstr("81920 bytes; did you mean limit:81920MiB?"));
+  EXPECT_THAT(warnings_of("headroom:1000000"), HasSubstr("did you mean headroom:1000000KiB?"));
+  for (const char* text : {"headroom:0", "headroom:2048B", "limit:2147483648", "limit:2G", "limit",
+                           "limit:1%", "log_growth_step:2048"})
+    EXPECT_EQ(warnings_of(text), "") << text;
 }
 
 TEST(Settings, AFractionThatWasWorkedOutFromBytesGivesThoseBytes) {

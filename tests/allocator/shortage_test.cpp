@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include "allocator/report.hpp"
 #include "support/pools.hpp"
 
 namespace darn::testing {
@@ -36,6 +39,40 @@ TEST_F(OutOfMemory, AccountsForEveryByte) {
           format_address(static_cast<Address>(side)) +
           ", 300.00 MiB idle in graph pool (0, 1), 1024.00 KiB stranded in partly used pages and 0 bytes in "
           "idle pages. 500.00 MiB is outside darn"));
+
+  const darn_usage usage = read_usage(rig_.device());
+  EXPECT_EQ(usage.stranded_bytes, kMiB);
+  EXPECT_EQ(usage.idle_bytes, 0);
+  EXPECT_EQ(usage.pool_bytes, 300 * kMiB);
+  EXPECT_EQ(usage.outside_bytes, 500 * kMiB);
+}
+
+TEST_F(OutOfMemory, ListsTheProcessesInPyTorchsWords) {
+  rig_.gpu.processes = {{getpid() + 1, 3 * kGiB}, {getpid(), 500 * kMiB}};
+  EXPECT_THAT(refusal(5 * kGiB),
+              HasSubstr(concat("is free. Process ", getpid() + 1,
+                               " has 3.00 GiB memory in use. Including non-PyTorch memory, this process has "
+                               "500.00 MiB memory in use. darn holds")));
+}
+
+TEST(Usage, TheMostEverUsedSurvivesResets) {
+  Rig rig;
+  rig.free(rig.allocate(kGiB));
+  const darn_usage before = read_usage(rig.device());
+  EXPECT_EQ(before.idle_bytes, kGiB);
+  EXPECT_GT(before.driver_ns, 0);
+  must(rig.device().reclaimer.trim());
+  for (int resets = 0; resets < 2; ++resets) {
+    reset_peaks(rig.device());
+    reset_totals(rig.device());
+  }
+  const darn_usage after = read_usage(rig.device());
+  EXPECT_EQ(read_stats(rig.device()).live_bytes.all.peak, 0);
+  EXPECT_EQ(after.most_live_bytes, kGiB);
+  EXPECT_EQ(after.most_reserved_bytes, kGiB);
+  EXPECT_GT(after.driver_ns, before.driver_ns);
+  rig.allocate(2 * kGiB);
+  EXPECT_EQ(read_usage(rig.device()).most_live_bytes, 2 * kGiB);
 }
 
 TEST_F(OutOfMemory, BlamesLiveMemoryIfNothingElseWouldHelp) {

@@ -22,6 +22,15 @@ void expect_clean_exit(Body body) {
   EXPECT_EXIT((alarm(kPatienceSeconds), std::exit(body() ? 0 : 1)), ::testing::ExitedWithCode(0), "");
 }
 
+TEST(Process, AskingForTheUsageDoesNotStartDarn) {
+  expect_clean_exit([] {
+    darn_usage usage{.struct_size = sizeof usage};
+    return darn_get_usage(0, &usage) == DARN_INVALID_STATE && darn_configure("backend:host") == DARN_OK &&
+           darn::Device(0).allocate(1000, nullptr) != nullptr &&
+           darn::Device(0).usage().most_live_bytes == 1024;
+  });
+}
+
 template <typename Body>
 bool holds_in_child(Body body) {
   const pid_t child = fork();

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 
@@ -119,3 +120,36 @@ print(*{{line.split(maxsplit=5)[5].strip() for line in open("/proc/self/maps") i
 """
     loaded = output(run([sys.executable, "-c", program], env={"LD_LIBRARY_PATH": tmp_path}))
     assert loaded == str(tmp_path / "libdarn.so.1" if first else _library.LIBRARY)
+
+
+def test_a_forgotten_unit_gets_one_warning_however_many_processes_the_job_has():
+    inner = "import darn; darn.stats(); darn.configure('limit:4096')"
+    settings = {"DARN_CONFIG": "backend:host,headroom:2048"}
+    done = darn("run", "--check", "darn", "run", "-c", inner, env=settings)
+    output(done)
+    assert [line.rpartition("; ")[2] for line in done.stderr.splitlines()] == [
+        "did you mean headroom:2048MiB?",
+        "did you mean limit:4096MiB?",
+    ]
+    assert "headroom:2048MiB" in darn("info", env=settings).stderr
+
+
+def test_the_shares_in_the_statistics_add_up_and_failures_are_counted():
+    program = """
+import darn, json
+from darn import _heap
+darn.configure("backend:host,limit:256MiB")
+blocks = [_heap.allocate(0, 32 << 20, 0, None) for _ in range(4)]
+try:
+    _heap.allocate(0, 1 << 30, 0, None)
+except darn.OutOfMemoryError:
+    del blocks[::2]
+blocks += [_heap.allocate(0, size, 0, None) for size in (48 << 20, 512)]
+print(json.dumps(darn.stats()))
+"""
+    stats = json.loads(output(run([sys.executable, "-c", program])))
+    shares = [stats[f"{share}_bytes"] for share in ("live", "stranded", "idle")]
+    assert min(shares) > 0
+    assert sum(shares) == stats["reserved_bytes"]
+    assert (stats["stitches"], stats["failures"], stats["pool_bytes"], stats["outside_bytes"]) == (1, 1, 0, 0)
+    assert stats["waits"] > 0

@@ -22,6 +22,7 @@ class FakeDevice final : public DriverDevice {
 
   std::string name() override { return "fake"; }
   std::string pci_address() override { return {}; }
+  std::vector<ProcessMemory> processes() override { return gpu_.processes; }
   Quirks quirks() const override { return gpu_.options_.quirks; }
 
   Result<PageFlags> page_support() override {

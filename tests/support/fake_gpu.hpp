@@ -90,6 +90,7 @@ class FakeGpu {
   std::atomic<std::size_t> context_notices{0};
   std::size_t last_segment_request = 0;
   bool is_current = false;
+  std::vector<ProcessMemory> processes;
   std::size_t pinnable = kMaxRequest;
 
   std::unique_ptr<DriverDevice> open();

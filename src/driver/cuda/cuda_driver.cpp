@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "driver/cuda/contexts.hpp"
 #include "driver/cuda/cuda_library.hpp"
+#include "driver/cuda/nvml.hpp"
 #include "driver/cuda/word_search.hpp"
 #include "driver/vendor.hpp"
 
@@ -76,6 +77,7 @@ class CudaDevice final : public DriverDevice {
     return read_text(
         [&](char* text, int size) { return DARN_CUDA(cuDeviceGetPCIBusId, text, size, device_).ok(); });
   }
+  std::vector<ProcessMemory> processes() override { return Nvml::get().processes(pci_address()); }
 
   Result<PageFlags> page_support() override {
     if (!has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
