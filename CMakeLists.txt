@@ -72,6 +72,8 @@ target_compile_definitions(darn PRIVATE DARN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(darn PRIVATE darn_core darn_warnings)
 target_link_options(darn PRIVATE LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/darn.map)
 
+add_subdirectory(tap)
+
 if(DARN_PYTHON)
   add_subdirectory(python)
 else()

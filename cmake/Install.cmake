@@ -4,6 +4,7 @@ include(GNUInstallDirs)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/darn)
 install(TARGETS darn EXPORT darn INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS darn_tap darn_tap_alias)
 install(DIRECTORY include/darn TYPE INCLUDE)
 install(EXPORT darn NAMESPACE darn:: FILE darnConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(darnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -12,7 +12,7 @@ target_link_libraries(_replay PRIVATE darn_core)
 target_compile_definitions(_replay PRIVATE DARN_VERSION="${PROJECT_VERSION}")
 
 install(TARGETS _heap _replay LIBRARY DESTINATION darn)
-install(TARGETS darn LIBRARY DESTINATION darn/lib NAMELINK_SKIP)
+install(TARGETS darn darn_tap darn_tap_alias LIBRARY DESTINATION darn/lib NAMELINK_SKIP)
 
 # The adapter is compiled on the user's machine, against the user's torch.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/adapters DESTINATION darn)

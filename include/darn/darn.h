@@ -23,8 +23,8 @@ DARN_API const char* darn_version(void) DARN_NOEXCEPT;
 DARN_API const char* darn_last_error(void) DARN_NOEXCEPT;
 
 /* Applies settings such as "strategy:segments,limit:80%" on top of those in DARN_CONFIG. It does not touch
- * the driver. Once a call that needs the driver has been made, only `limit` and `headroom` can still change.
- */
+ * the driver. Once a call that needs the driver has been made, only `limit`, `headroom`, `plain_blocks` and
+ * `plain_graphs` can still change. */
 DARN_API darn_status darn_configure(const char* settings) DARN_NOEXCEPT;
 
 /* Calls `visit` with each setting in force, as darn_configure() would read it. It does not touch the driver.
@@ -198,6 +198,13 @@ DARN_API darn_status darn_restore_checkpoint(const darn_checkpoint* checkpoint,
                                              void* user) DARN_NOEXCEPT;
 DARN_API void darn_destroy_checkpoint(darn_checkpoint* checkpoint) DARN_NOEXCEPT;
 
+/* ---- Plain blocks ---- */
+
+/* Between these two, the calling thread's requests on every device get memory from cudaMalloc, in whichever
+ * pool they go to. Tagged requests still get pages. Scopes nest. */
+DARN_API darn_status darn_begin_plain(void) DARN_NOEXCEPT;
+DARN_API darn_status darn_end_plain(void) DARN_NOEXCEPT;
+
 /* ---- Tags ---- */
 
 /* Between these two, the calling thread's requests on every device are tagged. Scopes nest. A request that is
@@ -207,7 +214,8 @@ DARN_API darn_status darn_end_tag(void) DARN_NOEXCEPT;
 
 /* Waits for the devices, and gives the tag's memory back to the driver. Its blocks keep their addresses, and
  * may be freed, but no work may touch them. With `keep`, their contents go to pinned memory. It refuses
- * exported blocks and plain segments. It does nothing if the tag is asleep. */
+ * plain segments, and exported blocks that another process has yet to import or to close. It does nothing if
+ * the tag is asleep. */
 DARN_API darn_status darn_sleep(const char* tag, int keep) DARN_NOEXCEPT;
 
 /* Puts memory behind those addresses again, ready for every stream. After a failure the tag is still asleep,
@@ -252,7 +260,8 @@ DARN_API darn_status darn_snapshot(int device, const darn_pool_id* pool,
 DARN_API darn_status darn_export(void* block, darn_shared_block* shared) DARN_NOEXCEPT;
 
 /* Maps what a handle names; a cudaIpcMemHandle_t works too. Importing a handle again gives the same `base`,
- * and each import needs its own close. The last close waits for the device. */
+ * and each import needs its own close. The last close waits for the device. The pages may stay mapped for the
+ * next import, but only until their exporter releases them. */
 DARN_API darn_status darn_import(int device, const void* handle, size_t handle_size,
                                  void** base) DARN_NOEXCEPT;
 DARN_API darn_status darn_close_import(int device, void* base) DARN_NOEXCEPT;

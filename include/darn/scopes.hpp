@@ -48,6 +48,12 @@ inline Scope tag(const char* name) {
   return Scope(darn_end_tag);
 }
 
+// See darn_begin_plain(). The scope must end on the thread that began it.
+inline Scope plain() {
+  detail::check(darn_begin_plain());
+  return Scope(darn_end_plain);
+}
+
 // One use of a new pool. Its blocks may outlive this object; graphs that were captured into it may not.
 class Pool {
  public:

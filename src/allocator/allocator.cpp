@@ -22,7 +22,9 @@ Result<Settings> Allocator::reconfigure(std::string_view text) {
   const auto before = print_settings(settings_);
   const auto after = print_settings(settings);
   for (std::size_t i = 0; i < after.size(); ++i) {
-    if (after[i] == before[i] || after[i].first == "limit" || after[i].first == "headroom") continue;
+    constexpr std::array kChangeable{"limit", "headroom", "plain_blocks", "plain_graphs"};
+    if (after[i] == before[i] || std::ranges::find(kChangeable, after[i].first) != kChangeable.end())
+      continue;
     return Status(DARN_INVALID_STATE,
                   concat("the setting '", after[i].first,
                          "' cannot change once darn is in use; configure it before the first call"));
@@ -30,12 +32,14 @@ Result<Settings> Allocator::reconfigure(std::string_view text) {
   for (DeviceAllocator* device : open_devices()) {
     if (names_key(text, "limit")) device->set_limit(settings.limit);  // a device may have had its own since
     if (names_key(text, "headroom")) device->set_headroom(settings.headroom);
+    device->memories.set_plain(settings.plain);
   }
   for (Slot& slot : devices_) {
     if (names_key(text, "limit")) slot.limit.reset();
   }
   settings_.limit = settings.limit;
   settings_.headroom = settings.headroom;
+  settings_.plain = settings.plain;
   return settings;
 }
 
@@ -154,7 +158,7 @@ Result<darn_block_info> Allocator::find_block(Address address) {
 Result<darn_shared_block> Allocator::export_block(Address address) {
   std::optional<Result<darn_shared_block>> shared;
   ask_devices(address, [&](DeviceAllocator& device) {
-    return (shared = device.ledger.export_block(address)).has_value();
+    return (shared = device.exports.export_block(address)).has_value();
   });
   return shared ? std::move(*shared) : bad_pointer("export", address);
 }

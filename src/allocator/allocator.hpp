@@ -8,6 +8,7 @@
 
 #include "allocator/checkpoints.hpp"
 #include "allocator/device_allocator.hpp"
+#include "allocator/neighbours.hpp"
 #include "allocator/pinned_allocator.hpp"
 #include "allocator/report.hpp"
 #include "allocator/settings.hpp"
@@ -26,7 +27,7 @@ class Allocator {
 
   Gate& gate() { return shared_.gate; }
 
-  // Applies settings on top of those in force. Only the limit and the headroom may change.
+  // Applies settings on top of those in force. Only those for limits and for plain blocks may change.
   Result<Settings> reconfigure(std::string_view text);
 
   Result<DeviceAllocator*> device(int ordinal) {
@@ -36,6 +37,12 @@ class Allocator {
 
   // Null for a valid device that has not been used.
   Result<DeviceAllocator*> device_if_open(int ordinal);
+
+  std::vector<DeviceAllocator*> open_devices() const;
+
+  // Call it before any device is opened. The allocator must then live for as long as the driver may be
+  // called.
+  void listen_to_driver() { driver_->listen(neighbours_); }
 
   // It does not open the device, which would create a context there.
   Status set_limit(int ordinal, Amount limit);
@@ -83,6 +90,9 @@ class Allocator {
 
   Status begin_tag(std::string_view name) { return shared_.tags.begin(name); }
   Status end_tag() { return shared_.tags.end(); }
+
+  void begin_plain() { shared_.scopes.begin_plain(); }
+  Status end_plain() { return shared_.scopes.end_plain(); }
 
   // sleeping.cpp
   Status sleep(std::string_view name, bool keep);
@@ -133,7 +143,6 @@ class Allocator {
   bool ask_devices(Address address, Ask ask);
   template <typename Edit>
   void change_hooks(bool clear_history, Edit edit);
-  std::vector<DeviceAllocator*> open_devices() const;
   Status map_tagged(Tag& tag);
   void end_sleep(Tag& tag);
   Status join_group_of_eight(int ordinal, DeviceAllocator& joining);
@@ -159,6 +168,7 @@ class Allocator {
       1};  // the last is in force; a call may still read an earlier one
   std::vector<Slot> devices_;
   PinnedAllocator pinned_;
+  Neighbours neighbours_{*this};
 };
 
 }  // namespace darn::core

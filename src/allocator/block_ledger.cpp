@@ -206,29 +206,10 @@ bool BlockLedger::check_use(Address address, const Stream& user) {
   return used != nullptr;
 }
 
-// The block gets a BlockRecord first, which keeps it from being freed without the device lock. So the arena's
-// lock can be released before the exporter starts its thread. The record holds the exporter's offer, so other
-// processes can import the block until it becomes idle.
-std::optional<Result<darn_shared_block>> BlockLedger::export_block(Address address) {
-  const Call call(lock_);
-  const Block* block = nullptr;
-  with_live(address, [&](Arena& arena, Block& found) DARN_REQUIRES(device_lock, arena.lock) {
-    record_for(arena, found);
-    block = &found;
+void BlockLedger::hold_offer(Address address, std::shared_ptr<const PagesHandle> offer) {
+  with_live(address, [&](Arena& arena, Block& block) DARN_REQUIRES(device_lock, arena.lock) {
+    record_for(arena, block).exported = std::move(offer);
   });
-  if (block == nullptr) return std::nullopt;
-  BlockRecord& record = records_.at(block);
-  if (const Pool& pool = *record.arena->pool; pool.is_asleep()) {
-    return Status(DARN_INVALID_STATE,
-                  concat("cannot export a block while its tag ", quote(pool.tag->name), " is asleep"));
-  }
-  DARN_LET(exported, record.arena->memory->export_block(*block, exporter_));
-  record.exported = exported.offer;
-  darn_shared_block shared{
-      .struct_size = sizeof shared, .offset = exported.offset, .handle_size = exported.handle.size()};
-  DARN_CHECK(exported.handle.size() <= sizeof shared.handle);
-  exported.handle.copy(reinterpret_cast<char*>(shared.handle), exported.handle.size());
-  return shared;
 }
 
 void BlockLedger::mark_live_blocks(std::int64_t graph) {

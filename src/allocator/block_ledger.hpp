@@ -9,6 +9,7 @@
 #include "allocator/settings.hpp"
 #include "allocator/warm_path.hpp"
 #include "check/checker.hpp"
+#include "ipc/exporter.hpp"
 #include "pools/live_graphs.hpp"
 #include "streams/pending_frees.hpp"
 
@@ -38,8 +39,7 @@ class BlockLedger {
         warm_(warm),
         graphs_(graphs),
         timeline_(timeline),
-        checker_(checker),
-        exporter_(timeline.device()) {}
+        checker_(checker) {}
 
   // Calls `use` with the arena, locked, and the live block that starts at `address`. Returns false if there
   // is no such block.
@@ -73,10 +73,12 @@ class BlockLedger {
   // Returns the block's arena, or null if no live block starts at `address`.
   Arena* free(const Call& call, Address address, std::size_t* size = nullptr) DARN_LOCKED;
 
-  // These take the device lock. They return false, or nothing, if no live block starts at `address`.
+  // These take the device lock. They return false if no live block starts at `address`.
   bool record_use(Address address, const StreamUse& use);
   bool check_use(Address address, const Stream& user);
-  std::optional<Result<darn_shared_block>> export_block(Address address);
+
+  // If a live block starts at `address`, it keeps `offer` alive until it becomes idle.
+  void hold_offer(Address address, std::shared_ptr<const PagesHandle> offer) DARN_LOCKED;
 
   // Sets BlockRecord::first_graph, unless it is set, for every live block outside the frozen pools, because
   // `graph` may use those blocks. See Note [Memory that graphs use].
@@ -126,7 +128,6 @@ class BlockLedger {
   LiveGraphs& graphs_;
   Timeline& timeline_;
   Checker* const checker_;  // null unless checking
-  Exporter exporter_;
   PendingFrees pending_ DARN_DEVICE_STATE;
   Records records_ DARN_DEVICE_STATE;
   std::vector<Records::node_type> spare_records_ DARN_DEVICE_STATE;  // so that a new record needs no malloc

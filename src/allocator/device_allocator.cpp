@@ -24,7 +24,8 @@ Result<std::unique_ptr<DeviceAllocator>> DeviceAllocator::open(Driver& backend, 
 // arena is warm under that, so the request takes the slow path, which notices the capture. Every other stream
 // gets its plain handle without a driver call.
 inline WarmKey DeviceAllocator::warm_key(StreamHandle handle, const Destination& destination) {
-  WarmKey key{name_after_asking(handle), destination.routed_to, destination.tag, events.hooks().wants_events};
+  WarmKey key{name_after_asking(handle), destination.routed_to, destination.tag, events.hooks().wants_events,
+              destination.plain};
   if (handle == StreamHandle::kDefault || handle == StreamHandle::kAny || !warm.has_seen(key) ||
       (!destination.for_capture && driver->is_capturing(handle)))
     key.stream = handle;
@@ -42,7 +43,7 @@ Result<Address> DeviceAllocator::allocate(std::size_t requested, StreamHandle ha
   // in the thread's context, so the fence that follows its free must cover that context.
   DARN_LET(stream, timeline.identify(handle));
   if (handle == StreamHandle::kAny) DARN_TRY(driver->notice_other_context().take_status());
-  if (at == 0 && stream.can_be_warm() && !stream.may_capture && stream.warm_name() != key.stream) {
+  if (at == 0 && stream.can_be_warm() && !stream.is_always_asked() && stream.warm_name() != key.stream) {
     key.stream = stream.warm_name();
     if (const Address address = warm.try_allocate(requested, key)) return address;
   }
@@ -69,10 +70,10 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, const Request& requ
 
 Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Request& request) {
   const KeepAlive keep_pool(pool);
-  Result<PoolMemory*> chosen = memories.memory_for(call, pool);
+  Result<PoolMemory*> chosen = memories.memory_for(call, pool, request.destination);
   if (chosen.code() == DARN_OUT_OF_MEMORY) {  // a device's first heap needs room for a trial page
     DARN_TRY(reclaimer.trim_pools(call, &Pool::yields_idle_memory));
-    chosen = memories.memory_for(call, pool);
+    chosen = memories.memory_for(call, pool, request.destination);
   }
   DARN_LET(memory, std::move(chosen));
   DARN_LET(asked, router.notice_capture(request.destination, request.stream));
@@ -101,9 +102,11 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
   // Note [Memory that graphs use]. A frozen pool needs no such record, because it keeps all of its memory.
   const std::int64_t graph = taken.arena->pool->is_frozen() ? 0 : graphs.being_captured();
   const Destination& destination = request.destination;
+  const bool may_join_capture = stream.watched && !pool.is_frozen() && driver->sees_capture();
   if (taken.arena == &arena && request.coolings == warm.coolings() && stream.can_be_warm() &&
-      (is_default(destination.routed_to) || is_private(pool.id)))
-    warm.warm_for(arena, {stream.warm_name(), destination.routed_to, destination.tag},
+      !may_join_capture && (is_default(destination.routed_to) || is_private(pool.id)))
+    warm.warm_for(arena,
+                  {stream.warm_name(), destination.routed_to, destination.tag, false, destination.plain},
                   graph != 0 || checker != nullptr);
   return ledger.activate(call, *taken.arena, taken.block, size, call.context, graph);
 }
@@ -172,25 +175,29 @@ Status DeviceAllocator::vouch_stream(StreamHandle handle, darn_vouch promise) {
 // The driver reuses stream handles. An arena with this handle may belong to a destroyed stream whose graphs
 // can still be replayed. So retiring a vouched stream leaves captured memory alone; only retiring an
 // unvouched one releases it.
-void DeviceAllocator::retire_stream(StreamHandle handle) {
+void DeviceAllocator::retire_stream(StreamHandle handle, Graphs its_graphs) {
   const Call call(lock);
   const bool was_vouched = timeline.retire(handle);
   if (handle == StreamHandle::kDefault) return;
   for (const auto& arena : arenas.all()) {
     if (arena->pool == nullptr || arena->stream.handle != handle) continue;
     const Guard guard(arena->lock);
-    arena->stream.vouched = arena->stream.may_capture = false;
+    arena->stream.vouched = arena->stream.may_capture = arena->stream.watched = false;
     arena->warmth.forbid_requests();
-    if (!was_vouched && arena->stream.captured) arena->stop_keeping();
+    if (its_graphs == Graphs::kMayBeGone && !was_vouched && arena->stream.captured) arena->stop_keeping();
   }
 }
 
-// Grants `accessor` access to all memory that is mapped now. The DriverDevice includes the new peer in every
-// later mapping. A mapping that another thread is making at this moment gets the peer from
-// HeapMemory::grant_if_peers_changed().
 Status DeviceAllocator::enable_peer(DeviceAllocator& accessor) {
   if (&accessor == this) return {};
   DARN_TRY(driver->enable_peer(*accessor.driver));
+  return grant_access_again();
+}
+
+// Grants the device's peers access to all memory that is mapped now. The DriverDevice includes them in every
+// later mapping. A mapping that another thread is making at this moment gets them from
+// HeapMemory::grant_if_peers_changed().
+Status DeviceAllocator::grant_access_again() {
   {
     const Call call(lock);
     for (auto& [key, pool] : pools.all()) {

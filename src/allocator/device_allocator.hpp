@@ -24,8 +24,11 @@ class DeviceAllocator : public DeviceParts {
   bool free(Address address);
 
   Status vouch_stream(StreamHandle handle, darn_vouch promise);
-  void retire_stream(StreamHandle handle);
+  enum class Graphs : bool { kMayBeGone, kLiveOn };
+  void retire_stream(StreamHandle handle, Graphs its_graphs = Graphs::kMayBeGone);
+
   Status enable_peer(DeviceAllocator& accessor);
+  Status grant_access_again();
 
   // `hooks` must outlive the device. The result holds discarded contexts, whose destructors call the program,
   // so the caller must destroy it with no lock held.

@@ -12,7 +12,8 @@ DeviceParts::DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordina
       events(ordinal),
       lock{process.gate, events, settings.check},
       budget(*driver, total_bytes),
-      page_store(*driver, meter),
+      exporter(*driver),
+      page_store(*driver, meter, [this](std::span<const PageHandle> pages) { exporter.withdraw(pages); }),
       importer(process.gate, timeline, settings.import_patience),
       arenas(ordinal, timeline),
       checker(settings.check ? std::make_unique<Checker>(timeline, settings.check_quarantine) : nullptr),
@@ -21,12 +22,13 @@ DeviceParts::DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordina
       hand_over(timeline, arenas, settings.hand_over_allowance),
       ledger(lock, arenas, process.owners, warm, graphs, timeline, checker.get()),
       pools(lock),
+      exports(lock, pools, ledger, exporter, page_store),
       memories(lock, pools, warm, {arenas, timeline, budget, meter}, page_store, settings),
       router(lock, pools, ledger, warm, graphs, timeline, process.tags, process.scopes),
       reclaimer(lock, pools, router, ledger, warm, graphs, timeline, budget, page_store, importer,
                 checker.get()),
       waits(ledger, reclaimer, hand_over, timeline, checker.get(), settings),
-      sleeper(lock, pools, reclaimer, ledger, warm, graphs, budget, timeline) {}
+      sleeper(lock, pools, reclaimer, exporter, warm, graphs, budget, timeline) {}
 
 DeviceParts::~DeviceParts() {
   const Call call(lock);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "allocator/exports.hpp"
 #include "allocator/free_waits.hpp"
 #include "allocator/memory_chooser.hpp"
 #include "allocator/sleeper.hpp"
@@ -36,6 +37,7 @@ struct DeviceParts {
   DeviceLock lock;
   Budget budget;
   DriverMeter meter;
+  Exporter exporter;
   PageStore page_store;
   Importer importer;
   ArenaStore arenas;
@@ -46,6 +48,7 @@ struct DeviceParts {
   HandOver hand_over;
   BlockLedger ledger;
   PoolTable pools;
+  Exports exports;
   MemoryChooser memories;
   Router router;
   Reclaimer reclaimer;

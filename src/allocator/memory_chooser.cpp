@@ -6,9 +6,10 @@
 
 namespace darn::core {
 
-Result<PoolMemory*> MemoryChooser::memory_for(Call& call, Pool& pool) {
+Result<PoolMemory*> MemoryChooser::memory_for(Call& call, Pool& pool, const Destination& destination) {
   if (!pool.has_memory()) DARN_TRY(attach_usual_memory(call, pool));
-  if (!serves_plain_blocks_ || pool.tag != nullptr) return pool.memories().front();
+  const bool is_plain = destination.plain || plain_.blocks || (plain_.graphs && destination.for_capture);
+  if (!is_plain || pool.tag != nullptr) return pool.memories().front();
   if (pool.segments() == nullptr) attach_segments(pool, DARN_STRATEGY_SEGMENTS);
   return static_cast<PoolMemory*>(pool.segments());
 }
@@ -90,10 +91,9 @@ Status MemoryChooser::set_strategy(darn_pool_id id, darn_strategy strategy) {
   return {};
 }
 
-void MemoryChooser::serve_plain_blocks(bool on) {
+void MemoryChooser::set_plain(PlainRule rule) {
   const Call call(lock_);
-  serves_plain_blocks_ = on;
-  warm_.cool_all();
+  if (std::exchange(plain_, rule) != rule) warm_.cool_all();
 }
 
 }  // namespace darn::core

@@ -3,6 +3,7 @@
 #include <list>
 #include <string>
 
+#include "allocator/destination.hpp"
 #include "allocator/pool_table.hpp"
 #include "allocator/settings.hpp"
 #include "allocator/warm_path.hpp"
@@ -17,12 +18,13 @@ class MemoryChooser {
                 PageStore& store, const Settings& settings)
       : lock_(lock), pools_(pools), warm_(warm), services_(services), store_(store), settings_(settings) {}
 
-  Result<PoolMemory*> memory_for(Call& call, Pool& pool) DARN_LOCKED;
+  // A request that asks for a plain block, or that the PlainRule covers, gets plain segments although its
+  // pool has a heap. A tagged pool keeps using its heap, because only pages can sleep.
+  Result<PoolMemory*> memory_for(Call& call, Pool& pool, const Destination& destination) DARN_LOCKED;
 
-  // These take the device lock. While serve_plain_blocks() is on, a pool that has a heap serves new requests
-  // from plain segments instead. A tagged pool keeps using its heap, because only pages can sleep.
+  // These take the device lock.
   Status set_strategy(darn_pool_id id, darn_strategy strategy);
-  void serve_plain_blocks(bool on);
+  void set_plain(PlainRule rule);
 
   // The default pool's strategy, and why it was chosen. Call them only once that pool has memory. The text
   // stays valid for as long as the device exists.
@@ -40,7 +42,7 @@ class MemoryChooser {
   const MemoryServices services_;
   PageStore& store_;
   const Settings& settings_;
-  bool serves_plain_blocks_ DARN_DEVICE_STATE = false;
+  PlainRule plain_ DARN_DEVICE_STATE = settings_.plain;
   darn_strategy default_strategy_ DARN_DEVICE_STATE = DARN_STRATEGY_STITCH;
   std::list<std::string> reasons_ DARN_DEVICE_STATE;  // the last is in force; callers may hold earlier ones
 };

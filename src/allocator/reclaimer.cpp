@@ -54,17 +54,63 @@ Status Reclaimer::trim(std::optional<darn_pool_id> id) {
   return trim_pools(call, choose);
 }
 
-Status Reclaimer::trim_pools(Call& call, const ChoosePool& choose) {
+// Whether any of it is idle, or will be once the device's work has finished.
+bool Reclaimer::has_memory_to_give(const Call& call, const ChoosePool& choose) {
   ledger_.finish_pending_frees(call);
-  bool worth_waiting = checker_ != nullptr && checker_->holds_blocks();
+  bool found = checker_ != nullptr && checker_->holds_blocks();
   for (auto& [key, pool] : pools_.all()) {
     if (!choose(pool)) continue;
     ledger_.finish_ordered_frees(call, pool);
-    worth_waiting = worth_waiting || pool.holds_idle_memory();
-    for (const Arena* arena : pool.arenas()) worth_waiting = worth_waiting || arena->pending_bytes > 0;
+    found = found || pool.holds_idle_memory();
+    for (const Arena* arena : pool.arenas()) found = found || arena->pending_bytes > 0;
   }
-  if (worth_waiting) DARN_TRY(drain(call));
+  return found;
+}
+
+Status Reclaimer::trim_pools(Call& call, const ChoosePool& choose) {
+  if (has_memory_to_give(call, choose)) DARN_TRY(drain(call));
   return release_pools(call, choose);
+}
+
+// Note [Making room]
+//
+// The caller is inside some library, and may be halfway through launching a collective, whose kernels wait
+// for it. So this never waits for the whole device. It polls a fence for a limited time, and gives back what
+// has finished by then; during a capture, that is only what had finished before. It frees plain segments only
+// if the device is idle, and calls no backing, which may be the very library that is asking. Memory that is
+// kept for graphs stays, since the library may have a way to do without.
+//
+// The second fence is for the reason that drain() gives.
+bool Reclaimer::make_room(std::size_t bytes, Clock::duration patience) {
+  const Gate::Pass pass(lock_.gate, std::try_to_lock);
+  const Result<MemoryInfo> card = timeline_.device().memory_info();
+  if (!pass || lock_.gate.is_held() || !card.ok()) return false;
+  Call call(lock_);
+  const darn_gauge& reserved = budget_.stats().reserved_bytes.all;
+  const std::int64_t released = reserved.removed;
+  const auto gives = [](const Pool& pool) { return pool.yields_idle_memory() && pool.backing == nullptr; };
+  graphs_.forget_dead();
+  if (card->free + static_cast<std::size_t>(reserved.current) < bytes || !has_memory_to_give(call, gives))
+    return false;
+
+  const auto await_fence = [this](auto& held, Clock::duration limit) {
+    const Epoch wanted = timeline_.now();
+    poll_for(held, limit,
+             [&] { return timeline_.finished(wanted) >= wanted || !timeline_.can_advance(kAnyStream); });
+    return timeline_.finished() >= wanted;
+  };
+  bool is_idle = await_fence(call, patience);
+  ledger_.finish_pending_frees(call);
+  if (is_idle) {
+    warm_.cool_all(WarmPath::Cool::kRequestsAndFrees);
+    struct KeptLock {
+      void lock() {}
+      void unlock() {}
+    } kept;
+    is_idle = await_fence(kept, patience / 32);
+  }
+  release_pools(call, gives, is_idle ? TrimScope::kAll : TrimScope::kPages).ignore();
+  return reserved.removed != released;
 }
 
 // Errors are ignored, because this runs inside a free, and a free must succeed even while the driver shuts

@@ -15,7 +15,7 @@ struct Taken {
 };
 
 // Gives a device's idle memory back to the driver: when the program trims, when a strategy does not keep it,
-// and when a request has run out.
+// and when a request or another library has run out.
 class Reclaimer {
  public:
   using ChoosePool = std::function<bool(const Pool&)>;
@@ -41,6 +41,10 @@ class Reclaimer {
   // Gives back the idle memory of the chosen pools. It waits for the device if they have any.
   Status trim_pools(Call& call, const ChoosePool& choose) DARN_LOCKED;
 
+  // Gives idle memory back because the driver has refused `bytes` to another library. It takes the device
+  // lock, and returns whether anything went back.
+  bool make_room(std::size_t bytes, Clock::duration patience);
+
   // Waits for the device, finishes pending frees, and sweeps every pool. During a capture it cannot wait, and
   // sweeps only what has finished.
   Status drain(Call& call) DARN_LOCKED;
@@ -57,6 +61,7 @@ class Reclaimer {
   Status bound_views(Call& call, Pool& pool) DARN_LOCKED;
 
  private:
+  bool has_memory_to_give(const Call& call, const ChoosePool& choose) DARN_LOCKED;
   Status release_pools(Call& call, const ChoosePool& choose, TrimScope scope = TrimScope::kAll) DARN_LOCKED;
   Result<Taken> grow_or_borrow(Call& call, Arena& arena, std::size_t requested) DARN_LOCKED;
 

@@ -119,7 +119,7 @@ void reset_totals(DeviceParts& device) {
 
 Result<darn_device_info> describe_device(DeviceParts& device) {
   Call call(device.lock);
-  DARN_LET(memory, device.memories.memory_for(call, device.pools.default_pool()));
+  DARN_LET(memory, device.memories.memory_for(call, device.pools.default_pool(), {}));
   DARN_LET(card, device.driver->memory_info());
   return darn_device_info{.struct_size = sizeof(darn_device_info),
                           .backend = nullptr,

@@ -97,8 +97,9 @@ void Router::drop_failed_captures(const Call& call) {
 Destination Router::look_up(StreamHandle stream) {
   const Tag* tag = tags_.current();
   const std::uint64_t thread = thread_serial();
-  const auto along = [tag](const Route& route) {
-    return Destination{route.pool, route.rule.for_capture != 0, tag};
+  const Destination unrouted{.tag = tag, .plain = scopes_.wants_plain()};
+  const auto along = [&](const Route& route) {
+    return Destination{route.pool, route.rule.for_capture != 0, tag, unrouted.plain};
   };
 
   // Until a filter must be called, the list need not be copied.
@@ -107,7 +108,7 @@ Destination Router::look_up(StreamHandle stream) {
     const Guard guard(routes_lock_);
     const auto first = std::ranges::find_if(
         *routes_, [&](const auto& route) { return route->has_filter() || route->thread == thread; });
-    if (first == routes_->end()) return {.tag = tag};
+    if (first == routes_->end()) return unrouted;
     if (!(*first)->has_filter()) return along(**first);
     list = routes_;
   }
@@ -127,7 +128,7 @@ Destination Router::look_up(StreamHandle stream) {
                                    rule.accepts(rule.user, to_pointer(static_cast<Address>(stream))) != 0)
       return along(*route);
   }
-  return {.tag = tag};
+  return unrouted;
 }
 
 // The route may have ended since it was chosen.
@@ -190,19 +191,40 @@ void Router::announce_capture() {
   warm_.cool_all();
 }
 
-// The first time that it finds a capture without a route, this sweeps every pool, and then keeps the arenas'
-// remaining idle memory for the graph. The sweep is safe because it moves only memory that a fence has
-// passed. That memory was freed before the capture began, so the graph cannot use it.
+// See Note [Watched streams].
+void Router::prepare_for_capture() {
+  timeline_.await_waits();
+  const Call call(lock_);
+  warm_.cool_all();
+}
+
+// An announced capture has a route, or else its program answers for its memory. Any other may use the blocks
+// that are live now, even if it never calls darn.
+Status Router::follow_new_capture(StreamHandle handle) {
+  if (timeline_.capture_announced()) return {};
+  DARN_LET(stream, timeline_.identify(handle));
+  const Call call(lock_);
+  DARN_LET(asked, timeline_.ask_about_capture(stream));
+  if (asked.captured) add_graph_of(asked);
+  return {};
+}
+
+// Returns whether the graph is new. If so, every pool is swept first. That is safe because a sweep moves only
+// memory that a fence has passed. That memory was freed before the capture began, so the graph cannot use it.
+bool Router::add_graph_of(const Stream& captured) {
+  const GraphLease graph = timeline_.graph_of(captured);
+  if (graphs_.contains(graph)) return false;
+  graphs_.forget_dead();
+  for (auto& [key, pool] : pools_.all()) pool.sweep(nullptr);
+  add_graph(graph);
+  return true;
+}
+
+// A capture that is new here began some time ago, so its graph may use what was freed since.
 Result<Stream> Router::notice_capture(const Destination& destination, const Stream& stream) {
   if (destination.for_capture) return stream;
   DARN_LET(asked, timeline_.ask_about_capture(stream));
-  if (!asked.captured) return asked;
-  if (const GraphLease graph = timeline_.graph_of(asked); !graphs_.contains(graph)) {
-    graphs_.forget_dead();
-    for (auto& [key, pool] : pools_.all()) pool.sweep(nullptr);
-    add_graph(graph);
-    graphs_.keep_recent_frees();
-  }
+  if (asked.captured && add_graph_of(asked)) graphs_.keep_recent_frees();
   return asked;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "allocator/block_ledger.hpp"
+#include "allocator/destination.hpp"
 #include "allocator/pool_table.hpp"
 #include "base/system.hpp"
 
@@ -26,13 +27,6 @@ struct Route {
   const std::uint64_t thread = thread_serial();
 };
 
-// Where the routes and the thread's tag send a request.
-struct Destination {
-  darn_pool_id routed_to{};
-  bool for_capture = false;  // the route is a capture's
-  const Tag* tag = nullptr;
-};
-
 // Chooses the pool of each request of one device, and follows the captures that requests are part of.
 class Router {
  public:
@@ -52,6 +46,10 @@ class Router {
   Status end_route(darn_pool_id id);
   void announce_capture();
   Result<GraphLease> graph_capturing_on(StreamHandle handle);  // which must be capturing
+
+  // For a capture that the tap reports: the first comes before it begins, and the second just after.
+  void prepare_for_capture();
+  Status follow_new_capture(StreamHandle handle);
 
   // It calls the routes' filters, so no lock may be held. It needs no device lock, so a tag or a route does
   // not make requests wait for each other.
@@ -76,6 +74,7 @@ class Router {
   std::shared_ptr<const Routes> routes();
   void set_routes(const Call& call, Routes routes) DARN_LOCKED;
   void drop_route(const Call& call, const std::shared_ptr<const Route>& route) DARN_LOCKED;
+  bool add_graph_of(const Stream& captured) DARN_LOCKED;
   void add_graph(const GraphLease& graph) DARN_LOCKED;
   Pool& routed_pool(const Destination& destination) DARN_LOCKED;
 

@@ -81,23 +81,28 @@ Key key(Field field, const Parse& parse, const Print& print) {
   return {set, [=](const Settings& settings) { return print(std::invoke(field, settings)); }};
 }
 
-template <typename T>
-Key one_of(T Settings::* member, const Choices<T>& choices) {
+template <typename Field, typename T = std::remove_cvref_t<std::invoke_result_t<Field, Settings&>>>
+Key one_of(Field field, const std::type_identity_t<Choices<T>>& choices) {
   const auto name = [=](T value) {
     return std::string(std::ranges::find(choices, value, &Choices<T>::value_type::second)->first);
   };
-  return key(member, [=](std::string_view text) { return choose(text, choices); }, name);
+  return key(field, [=](std::string_view text) { return choose(text, choices); }, name);
 }
 
-Key flag(bool Settings::* member) {
-  return one_of(member, {{"on", true},
-                         {"off", false},
-                         {"true", true},
-                         {"false", false},
-                         {"yes", true},
-                         {"no", false},
-                         {"1", true},
-                         {"0", false}});
+template <typename Field>
+Key flag(Field field) {
+  return one_of(field, {{"on", true},
+                        {"off", false},
+                        {"true", true},
+                        {"false", false},
+                        {"yes", true},
+                        {"no", false},
+                        {"1", true},
+                        {"0", false}});
+}
+
+auto of_plain(bool PlainRule::* member) {
+  return [member](auto& settings) -> auto& { return settings.plain.*member; };
 }
 
 auto of_bins(std::size_t Bins::* member) {
@@ -142,6 +147,9 @@ Choices<Key> keys() {
       {"hand_over", flag(&Settings::hand_over)},
       {"pending_budget", size(&Settings::pending_budget)},
       {"peer_groups", flag(&Settings::peer_groups)},
+      {"plain_blocks", flag(of_plain(&PlainRule::blocks))},
+      {"plain_graphs", flag(of_plain(&PlainRule::graphs))},
+      {"tap", flag(&Settings::tap)},
       {"bin_growth", count(of_bins(&Bins::growth), 2, 1024)},
       {"min_bin", count(of_bins(&Bins::smallest), 0, 48)},
       {"max_bin", count(of_bins(&Bins::largest), 0, 48)},

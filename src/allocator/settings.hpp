@@ -30,6 +30,14 @@ struct Amount {
   friend bool operator==(const Amount&, const Amount&) = default;
 };
 
+// Which requests get plain segments although their pool has a heap.
+struct PlainRule {
+  bool blocks = false;  // all of them
+  bool graphs = false;  // those of a capture's route
+
+  friend bool operator==(const PlainRule&, const PlainRule&) = default;
+};
+
 struct Settings {
   Backend backend = Backend::kAuto;
   std::optional<darn_strategy> strategy;  // if empty, the device decides
@@ -40,6 +48,8 @@ struct Settings {
   bool hand_over = true;
   std::size_t pending_budget = 256 * kMiB;
   bool peer_groups = false;
+  PlainRule plain;
+  bool tap = true;
 
   bool check = false;
   std::size_t check_quarantine = kGiB;
@@ -56,6 +66,7 @@ struct Settings {
   // No key sets these; tests shrink them.
   ViewLimits view_limits;
   std::chrono::milliseconds import_patience = std::chrono::seconds(20);
+  Clock::duration neighbour_patience = std::chrono::seconds(3);
   Clock::duration hand_over_allowance = std::chrono::milliseconds(25);
   Clock::duration pending_patience = std::chrono::milliseconds(25);
 };

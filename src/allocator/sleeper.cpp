@@ -27,6 +27,7 @@ void Sleeper::refuse_requests() {
 Status Sleeper::prepare_sleep(const Tag& tag) {
   Call call(lock_);
   DARN_TRY(reclaimer_.trim_pools(call, [&](const Pool& pool) { return pool.tag == &tag; }));
+  std::vector<PageHandle> pages;
   for (const auto& [key, pool] : pools_.all()) {
     if (pool.tag != &tag) continue;
     if (pool.requests > 0) return {DARN_INVALID_STATE, "another call is still allocating under it"};
@@ -35,13 +36,14 @@ Status Sleeper::prepare_sleep(const Tag& tag) {
               concat(is_private(pool.id) ? name_of(pool.id) : "its memory", " on GPU ", lock_.events.device(),
                      " is plain segments, and only the strategy `stitch` can keep addresses")};
     }
+    if (pool.heap() == nullptr) continue;
+    for (const Page& page : pool.heap()->all_pages()) pages.push_back(page.handle);
   }
-  for (const auto& [block, record] : ledger_.records()) {
-    if (record.exported == nullptr || record.arena->pool->tag != &tag) continue;
-    return {DARN_INVALID_STATE, concat("the block of ", format_bytes(block->requested), " at ",
-                                       format_address(block->address), " is exported to other processes")};
-  }
-  return {};
+  const std::optional<Range> shared = unlocked(call, [&] { return exporter_.find_shared(pages); });
+  if (!shared) return {};
+  return {DARN_INVALID_STATE,
+          concat("the block of ", format_bytes(shared->size()), " at ", format_address(shared->begin),
+                 " is exported to another process, which has yet to open it or to let go of it")};
 }
 
 // Copies whole pages, not only live blocks, because a graph's replay may read memory that its pool counts as

@@ -10,12 +10,12 @@ namespace darn::core {
 // without it.
 class Sleeper {
  public:
-  Sleeper(DeviceLock& lock, PoolTable& pools, Reclaimer& reclaimer, BlockLedger& ledger, WarmPath& warm,
+  Sleeper(DeviceLock& lock, PoolTable& pools, Reclaimer& reclaimer, Exporter& exporter, WarmPath& warm,
           LiveGraphs& graphs, Budget& budget, Timeline& timeline)
       : lock_(lock),
         pools_(pools),
         reclaimer_(reclaimer),
-        ledger_(ledger),
+        exporter_(exporter),
         warm_(warm),
         graphs_(graphs),
         budget_(budget),
@@ -38,7 +38,7 @@ class Sleeper {
   DeviceLock& lock_;
   PoolTable& pools_;
   Reclaimer& reclaimer_;
-  BlockLedger& ledger_;
+  Exporter& exporter_;
   WarmPath& warm_;
   LiveGraphs& graphs_;
   Budget& budget_;

@@ -103,3 +103,15 @@ darn_status darn_restore_checkpoint(const darn_checkpoint* checkpoint, void (*vi
 }
 
 void darn_destroy_checkpoint(darn_checkpoint* checkpoint) noexcept { delete checkpoint; }
+
+darn_status darn_begin_plain() noexcept {
+  return with_allocator([](Allocator& allocator) {
+    allocator.begin_plain();
+    return Status();
+  });
+}
+
+darn_status darn_end_plain() noexcept {
+  if (Process::is_forked_child()) return DARN_OK;
+  return with_allocator([](Allocator& allocator) { return allocator.end_plain(); });
+}

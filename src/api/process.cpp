@@ -103,6 +103,7 @@ Result<Allocator*> Process::allocator() {
   Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
   setting_up = false;
   if (!created.ok()) return created.take_status();
+  if (settings.tap) (*created)->listen_to_driver();
   keep_journal_if_asked(**created, settings.journal_limit);
   advise_if_nccl_would_register(settings);
   configured = settings;

@@ -30,6 +30,7 @@ class Gate {
 
   void hold();  // waits for the passes of other threads
   Status resume();
+  bool is_held() const { return holder_ != kNobody; }  // by any thread
 
  private:
   static constexpr std::uint64_t kNobody = ~std::uint64_t{0};

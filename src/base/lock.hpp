@@ -28,6 +28,7 @@ enum class Rank : std::uint8_t {
   kPinned,        // pinned blocks
   kImporter,
   kTimeline,
+  kRecall,  // one recall of exported pages at a time
   kExporter,
   kChildren,
   kLeaf,  // no lock is taken under one of these
@@ -51,19 +52,29 @@ class DARN_LOCK_TYPE Mutex {
   void lock() DARN_ACQUIRES() DARN_UNCHECKED {
     count_lock(rank_);
     mutex_.lock();
+    set_holder(__builtin_thread_pointer());
   }
   bool try_lock() DARN_ANNOTATE(try_acquire_capability(true)) DARN_UNCHECKED {
     if (!mutex_.try_lock()) return false;
     count_lock(rank_);
+    set_holder(__builtin_thread_pointer());
     return true;
   }
   void unlock() DARN_RELEASES() DARN_UNCHECKED {
     count_unlock(rank_);
+    set_holder(nullptr);
     mutex_.unlock();
   }
 
+  bool is_held_by_this_thread() const {
+    return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+  }
+
  private:
+  void set_holder(const void* thread) { holder_.store(thread, std::memory_order_relaxed); }
+
   std::mutex mutex_;
+  std::atomic<const void*> holder_{nullptr};
   const Rank rank_;
 };
 

@@ -11,12 +11,12 @@
 #include "base/descriptor.hpp"
 #include "base/result.hpp"
 #include "base/units.hpp"
+#include "driver/listener.hpp"
 
 namespace darn::core {
 
 enum class PageHandle : std::uint64_t {};
 enum class Event : std::uintptr_t { kNone };
-enum class StreamHandle : std::uintptr_t { kDefault, kAny = ~std::uintptr_t{1} };  // no driver sees kAny
 
 struct MemoryInfo {
   std::size_t free = 0;
@@ -56,8 +56,6 @@ struct SharedPage {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 };
-
-using SegmentHandle = std::array<char, 64>;
 
 // Ways in which a runtime restricts darn during captures more than CUDA does.
 struct Quirks {
@@ -139,6 +137,12 @@ class DriverDevice {
   // stream that inspect() has seen.
   virtual Result<bool> notice_other_context() { return false; }
 
+  // These answer false unless Driver::listen() has succeeded. sees_capture() says whether any library is
+  // capturing on this device, or is about to. watch_stream() says whether the listener will be told before
+  // `stream` is destroyed.
+  virtual bool sees_capture() const { return false; }
+  virtual bool watch_stream(StreamHandle /*stream*/) { return false; }
+
   virtual Result<Event> create_event() = 0;
   virtual Status destroy_event(Event event) = 0;
   virtual Status record_event(Event event, StreamHandle stream) = 0;  // not on a capturing stream
@@ -160,6 +164,13 @@ class Driver {
   // Whether the process has a context there, which takes time to create and memory to keep.
   virtual bool has_context(int ordinal) = 0;
   virtual std::optional<int> current_device() = 0;  // of the calling thread's context
+
+  // Has `listener` told of other libraries' calls, if they can be seen. Call it before any device is opened.
+  // The listener must live for as long as the driver may be called.
+  virtual void listen(DriverListener& /*listener*/) {}
+
+  // Whether this thread is inside a call that darn has made to the driver, as a profiler's callback is.
+  virtual bool is_in_call() const { return false; }
 
   // The first call that touches the device. The driver must outlive the result.
   virtual Result<std::unique_ptr<DriverDevice>> open(int ordinal) = 0;

@@ -66,9 +66,9 @@ Plan Heap::plan_from_holes(Space& space, std::size_t size, Effort effort) {
   return plan;
 }
 
-std::pair<std::vector<Page>, std::size_t> Heap::pages_under(const Block& block) const {
-  const std::vector<Range> homes =
-      block.view == nullptr ? std::vector{block.range()} : block.view->homes_of(block.range());
+std::pair<std::vector<Page>, std::size_t> Heap::pages_under(Range range) const {
+  const View* view = views_.containing(range.begin);
+  const std::vector<Range> homes = view == nullptr ? std::vector{range} : view->homes_of(range);
   std::vector<Page> pages;
   for (const Range home : homes)
     std::ranges::copy(pages_.pages_in(pages_.touched_pages(home)), std::back_inserter(pages));

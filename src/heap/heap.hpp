@@ -46,7 +46,7 @@ class Heap {
   Plan plan_from_holes(Space& space, std::size_t size, Effort effort);
 
   // The pages that a block touches, in its order, and its offset in the first.
-  std::pair<std::vector<Page>, std::size_t> pages_under(const Block& block) const;
+  std::pair<std::vector<Page>, std::size_t> pages_under(Range range) const;
 
  private:
   Block* reuse(Space& space, std::size_t size);

@@ -6,6 +6,11 @@
 
 namespace darn::core {
 
+std::uint64_t Page::next_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
 // Drivers advertise some flags that they then refuse. So this looks for the richest flags with which a page
 // really can be created, mapped and opened.
 Status PageStore::prepare() {
@@ -115,6 +120,7 @@ Status PageStore::unmap(Range mapping) {
 // `mutex_` is taken only to queue a step in `cleanup_`, once the driver has refused that step or an earlier
 // one. Steps that succeed run without it, so that other threads can map meanwhile.
 void PageStore::dispose(const Disposal& disposal) {
+  if (before_release_ && !disposal.pages.empty()) before_release_(disposal.pages);
   bool is_behind = !retry_cleanup().ok();
   const auto run = [&](const auto& step) {
     is_behind = is_behind || !step().ok();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -18,7 +19,10 @@ struct Page {
   Range home;  // its addresses in the heap
   PageHandle handle;
   State state = State::kMapped;
-  Address backup = 0;  // of its contents, in pinned memory
+  Address backup = 0;                    // of its contents, in pinned memory
+  std::uint64_t serial = next_serial();  // unlike the handle, no later page gets it
+
+  static std::uint64_t next_serial();
 };
 
 // Mappings, pages and addresses that a heap has removed from its tables, and that PageStore::dispose() has
@@ -33,7 +37,11 @@ struct Disposal {
 // midway is undone. Thread-safe. These calls are slow, so they are made with no device or arena lock held.
 class PageStore {
  public:
-  PageStore(DriverDevice& device, DriverMeter& meter) : device_(device), meter_(meter) {}
+  // It is called, with no lock held, before pages are released.
+  using BeforeRelease = std::function<void(std::span<const PageHandle>)>;
+
+  PageStore(DriverDevice& device, DriverMeter& meter, BeforeRelease before_release = {})
+      : device_(device), meter_(meter), before_release_(std::move(before_release)) {}
   PageStore(DriverDevice& device, DriverMeter& meter, PageFlags flags)
       : device_(device), meter_(meter), flags_(flags) {}
 
@@ -65,6 +73,7 @@ class PageStore {
 
   DriverDevice& device_;
   DriverMeter& meter_;
+  const BeforeRelease before_release_;
   std::atomic<PageFlags> flags_{};
   Mutex probe_mutex_{Rank::kProbe};
   bool is_prepared_ DARN_GUARDED_BY(probe_mutex_) = false;

@@ -43,6 +43,15 @@ Range PageTable::page_at(Address address) const {
   return home;
 }
 
+Range PageTable::run_around(Address address) const {
+  Range run;
+  for (const auto& [begin, page] : pages_) {
+    if (begin != run.end && begin > address) break;
+    run = {begin == run.end ? run.begin : begin, page.home.end};
+  }
+  return run.contains(address) ? run : Range{};
+}
+
 Range PageTable::whole_pages(Range range) const {
   const Range first = page_at(range.begin);
   const Range last = page_at(range.end - 1);
@@ -148,6 +157,7 @@ Status PageTable::map_all(PageStore& store, StreamHandle stream, std::vector<Ran
       DARN_LET(handle, store.create_unmapped(page.home.size()));
       changed.push_back(page.home);
       page.handle = handle;
+      page.serial = Page::next_serial();
       page.state = Page::State::kUnmapped;
     }
     if (page.state == Page::State::kUnmapped) DARN_TRY(store.map_side_by_side(page.home.begin, {&page, 1}));

@@ -38,6 +38,9 @@ class PageTable {
   Range touched_pages(Range range) const;
   std::vector<Page> pages_in(Range whole) const;
 
+  // The pages that lie side by side around `address`; empty if it has no page.
+  Range run_around(Address address) const;
+
   // A claim keeps other threads from growing into addresses that the driver is mapping or unmapping.
   // claim_room() claims ranges without pages that add up to `bytes`. It takes them at the zone's end if they
   // fit there, and otherwise from the largest gaps.

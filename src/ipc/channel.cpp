@@ -1,16 +1,15 @@
 #include "ipc/channel.hpp"
 
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <system_error>
 
 #include "base/lock.hpp"
 #include "base/text.hpp"
+#include "ipc/sockets.hpp"
 
 namespace darn::core {
 namespace {
@@ -43,48 +42,13 @@ struct Message {
   msghdr header{};
 };
 
-Status gone() {
-  return {DARN_UNAVAILABLE, "the exporting process has exited, or is in another network namespace"};
-}
-
-// Repeats a call that a signal interrupted, and explains a failure.
-template <typename Call>
-Result<ssize_t> attempt(const char* name, Call call) {
-  ssize_t result = 0;
-  do {
-    result = call();
-  } while (result < 0 && errno == EINTR);
-  if (result >= 0) return result;
-  const int error = errno;
-  if (error == ECONNREFUSED || error == ECONNRESET || error == EPIPE) return gone();
-  if (error == EAGAIN) return Status(DARN_UNAVAILABLE, "the exporting process does not answer");
-  return Status(DARN_UNAVAILABLE, concat(name, " failed: ", std::generic_category().message(error)));
-}
-
-Result<Descriptor> open_socket() {
-  DARN_LET(number, attempt("socket", [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }));
-  return Descriptor(static_cast<int>(number));
-}
-
-struct SocketAddress {
-  explicit SocketAddress(const Secret& exporter) {
-    std::string path("\0darn-", 6);
-    for (const unsigned char byte : exporter) path += concat(std::hex, byte / 16, byte % 16);
-    size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.copy(address.sun_path, path.size()));
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
-
-  sockaddr_un address{.sun_family = AF_UNIX};
-  socklen_t size = 0;
-};
-
 }  // namespace
 
 // As attempt(), for a call that may wait, with `patience_` as its time limit. A retry after a signal gets
 // only the time that is left. If none is left, as when the process was stopped for long, the call is tried
 // once more, because the answer may have arrived meanwhile.
 template <typename Call>
-Result<ssize_t> Channel::attempt_in_time(const char* name, Call call) const {
+Result<ssize_t> Channel::attempt_in_time(const char* name, int limit_option, Call call) const {
   const Clock::time_point deadline = Clock::now() + patience_;
   bool was_late = false;
   return attempt(name, [&]() -> ssize_t {
@@ -94,20 +58,8 @@ Result<ssize_t> Channel::attempt_in_time(const char* name, Call call) const {
         std::max<std::int64_t>(1, (deadline - Clock::now()) / std::chrono::microseconds(1));
     was_late = left == 1;
     const timeval limit{left / 1'000'000, left % 1'000'000};
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      if (setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit) < 0) return -1;
-    }
-    return call();
+    return setsockopt(socket_.get(), SOL_SOCKET, limit_option, &limit, sizeof limit) < 0 ? -1 : call();
   });
-}
-
-Result<Descriptor> Channel::listen(const Secret& exporter) {
-  DARN_LET(listener, open_socket());
-  const SocketAddress address(exporter);
-  DARN_TRY(
-      attempt("bind", [&] { return ::bind(listener.get(), address.get(), address.size); }).take_status());
-  DARN_TRY(attempt("listen", [&] { return ::listen(listener.get(), SOMAXCONN); }).take_status());
-  return std::move(listener);
 }
 
 Result<Channel> Channel::accept(const Descriptor& listener, std::chrono::milliseconds patience) {
@@ -125,9 +77,13 @@ Result<Channel> Channel::connect(const Secret& exporter, std::chrono::millisecon
   Channel channel;
   channel.socket_ = std::move(socket);
   channel.patience_ = patience;
-  const SocketAddress address(exporter);
-  const auto connect = [&] { return ::connect(channel.socket_.get(), address.get(), address.size); };
-  DARN_TRY(channel.attempt_in_time("connect", connect).take_status());
+  Status status;
+  for (const SocketAddress& address : SocketAddress::of(exporter)) {
+    const auto connect = [&] { return ::connect(channel.socket_.get(), address.get(), address.size); };
+    status = channel.attempt_in_time("connect", SO_SNDTIMEO, connect).take_status();
+    if (status.ok() || status.message() != exporter_is_gone().message()) break;
+  }
+  DARN_TRY(std::move(status));
   DARN_TRY(channel.check_same_user());
   return channel;
 }
@@ -143,17 +99,70 @@ Status Channel::check_same_user() {
           concat("the memory belongs to user ", peer.uid, ", and only that user may import it")};
 }
 
-Status Channel::send_token(const Secret& token) {
-  return attempt_in_time("send",
-                         [&] { return send(socket_.get(), token.data(), token.size(), MSG_NOSIGNAL); })
+Status Channel::send_bytes(const void* bytes, std::size_t size) {
+  return attempt_in_time("send", SO_SNDTIMEO, [&] { return send(socket_.get(), bytes, size, MSG_NOSIGNAL); })
       .take_status();
 }
 
-Result<Secret> Channel::receive_token() {
-  Secret token{};
-  DARN_LET(size, attempt_in_time("recv", [&] { return recv(socket_.get(), token.data(), token.size(), 0); }));
-  if (size != sizeof token) return gone();
-  return token;
+Result<std::size_t> Channel::receive_bytes(void* bytes, std::size_t capacity) {
+  DARN_LET(size,
+           attempt_in_time("recv", SO_RCVTIMEO, [&] { return recv(socket_.get(), bytes, capacity, 0); }));
+  if (size == 0) return exporter_is_gone();
+  return static_cast<std::size_t>(size);
+}
+
+Status Channel::send_request(const ImportRequest& request) { return send_bytes(&request, sizeof request); }
+
+Result<ImportRequest> Channel::receive_request() {
+  ImportRequest request;
+  DARN_TRY(receive_bytes(&request, sizeof request).take_status());
+  return request;
+}
+
+// An empty message would look like the end of the connection, so the list has one spare byte.
+Status Channel::send_tokens(std::span<const Secret> tokens) {
+  DARN_DCHECK(tokens.size() <= kMostTokens);
+  std::vector<Secret> message(tokens.begin(), tokens.end());
+  message.emplace_back();
+  return send_bytes(message.data(), tokens.size_bytes() + 1);
+}
+
+Result<std::vector<Secret>> Channel::receive_tokens() {
+  std::vector<Secret> tokens(kMostTokens + 1);
+  DARN_LET(size, receive_bytes(tokens.data(), kMostTokens * sizeof(Secret) + 1));
+  tokens.resize(size / sizeof(Secret));
+  return tokens;
+}
+
+bool Channel::await_message(std::chrono::milliseconds limit) const {
+  pollfd socket{socket_.get(), POLLIN};
+  const Clock::time_point deadline = Clock::now() + limit;
+  const Result<ssize_t> ready = attempt("poll", [&] {
+    const std::int64_t left =
+        std::max<std::int64_t>(0, (deadline - Clock::now()) / std::chrono::milliseconds(1));
+    return poll(&socket, 1, limit.count() < 0 ? -1 : static_cast<int>(left));
+  });
+  return ready.ok() && *ready > 0;
+}
+
+bool Channel::has_ended() const {
+  pollfd socket{socket_.get()};
+  return poll(&socket, 1, 0) > 0;
+}
+
+void Channel::hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
+
+// A verdict is a batch without pages.
+Status Channel::send_verdict(const Status& verdict) {
+  return send_batch(verdict.ok() ? Result<Batch>(Batch{.total_bytes = 1})
+                                 : Status(verdict.code(), verdict.message()));
+}
+
+Result<std::optional<std::string>> Channel::receive_refusal() {
+  Reply reply{};
+  DARN_TRY(receive_bytes(&reply, sizeof reply).take_status());
+  reply.refusal.back() = '\0';
+  return reply.total_bytes == 0 ? std::optional<std::string>(reply.refusal.data()) : std::nullopt;
 }
 
 Status Channel::send_batch(const Result<Batch>& batch) {
@@ -174,13 +183,14 @@ Status Channel::send_batch(const Result<Batch>& batch) {
     batch.message().copy(message.reply.refusal.data(), message.reply.refusal.size() - 1);
     message.header.msg_controllen = 0;
   }
-  return attempt_in_time("sendmsg", [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
+  return attempt_in_time("sendmsg", SO_SNDTIMEO,
+                         [&] { return sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL); })
       .take_status();
 }
 
 Result<Batch> Channel::receive_batch() {
   Message message;
-  DARN_LET(size, attempt_in_time("recvmsg",
+  DARN_LET(size, attempt_in_time("recvmsg", SO_RCVTIMEO,
                                  [&] { return recvmsg(socket_.get(), &message.header, MSG_CMSG_CLOEXEC); }));
   Batch batch{.total_bytes = message.reply.total_bytes};
   if (const cmsghdr* files = CMSG_FIRSTHDR(&message.header);
@@ -192,7 +202,7 @@ Result<Batch> Channel::receive_batch() {
           {Descriptor(file), message.reply.pages.at(i).offset, message.reply.pages.at(i).size});
     }
   }
-  if (size != sizeof message.reply) return gone();
+  if (size != sizeof message.reply) return exporter_is_gone();
   message.reply.refusal.back() = '\0';
   if (batch.total_bytes == 0) return Status(DARN_UNAVAILABLE, message.reply.refusal.data());
   if ((message.header.msg_flags & MSG_CTRUNC) != 0 || batch.pages.empty()) {

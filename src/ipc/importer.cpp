@@ -1,21 +1,115 @@
 #include "ipc/importer.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
-#include "ipc/channel.hpp"
 
 namespace darn::core {
 
+Importer::Importer(Gate& gate, Timeline& timeline, std::chrono::milliseconds patience)
+    : gate_(gate),
+      timeline_(timeline),
+      device_(timeline.device()),
+      patience_(patience),
+      subscriptions_(patience, [this](const Secret& exporter, const std::vector<Secret>* tokens) {
+        return recall(exporter, tokens);
+      }) {}
+
 Importer::~Importer() {
-  for (auto& [handle, import] : imports_) unmap(import);
+  subscriptions_.end_all();
+  for (const Import& import : imports_) unmap(import);
 }
 
-Status Importer::map_pages(const PagesHandle& handle, Import& import) {
+Result<Address> Importer::import(std::string_view handle) {
+  const Gate::Pass pass(gate_);
+  if (PagesHandle::is_drivers(handle)) return import_segment(handle);
+  DARN_LET(pages, PagesHandle::decode(handle));
+  return import_pages(pages);
+}
+
+Result<Address> Importer::import_segment(std::string_view handle) {
+  const Guard lock(mutex_);
+  auto import = std::ranges::find(imports_, handle, &Import::segment_handle);
+  if (import == imports_.end()) {
+    SegmentHandle bytes;
+    handle.copy(bytes.data(), bytes.size());
+    DARN_LET(base, device_.import_segment(bytes));
+    import = imports_.insert(imports_.begin(),
+                             {.segment_handle = std::string(handle), .segment = base, .is_mapped = true});
+  }
+  ++import->users;
+  ++import->openings[import->segment].count;
+  return import->segment;
+}
+
+// The exporter may be slow to answer, so the lock is released meanwhile. The import is listed before that, so
+// that a recall cannot miss it. If another thread has mapped the same pages by then, this thread uses that
+// mapping, and its own goes. Pages that this process has open can be opened again even if the exporter is
+// gone.
+Result<Address> Importer::import_pages(const PagesHandle& handle) {
+  const auto find_mapped = [&]() DARN_REQUIRES(mutex_) {
+    return std::ranges::find_if(imports_, [&](const Import& known) {
+      return known.is_mapped && known.handle.token == handle.token &&
+             known.handle.exporter == handle.exporter;
+    });
+  };
+  Lock lock(mutex_);
+  auto import = find_mapped();
+  const bool is_new = import == imports_.end();
+  if (is_new)
+    import =
+        imports_.insert(imports_.begin(), {.handle = handle, .may_stay = true, .serial = ++last_serial_});
+  const bool was_open = !import->openings.empty();
+  ++import->users;
+
+  Secret subscription{};
+  Status status = unlocked(lock, [&]() -> Status {
+    DARN_LET(found, subscriptions_.subscribe(handle.exporter));
+    subscription = found;
+    return is_new ? map_pages(subscription, *import) : confirm(handle, subscription);
+  });
+  if (!status.ok() || subscription == Secret{}) import->may_stay = false;
+  if (was_open) status = {};
+  if (status.ok() && is_new) status = device_.grant_access(import->addresses);
+  if (const auto earlier = find_mapped(); status.ok() && is_new && earlier != imports_.end()) {
+    --import->users;
+    import->may_stay = false;
+    ++(import = earlier)->users;
+  }
+  const std::size_t whole = import->addresses.size();
+  if (status.ok() && (handle.offset > whole || handle.size > whole - handle.offset))
+    status = {DARN_INVALID_ARGUMENT, "the handle is damaged: its block lies outside its pages"};
+
+  const Address base = import->addresses.begin + handle.offset;
+  if (status.ok()) {
+    import->is_mapped = true;
+    Opening& opening = import->openings[base];
+    opening = {std::max(opening.size, handle.size == 0 ? whole : handle.size), opening.count + 1};
+    imports_.splice(imports_.begin(), imports_, import);
+  } else {
+    --import->users;
+    import->may_stay = import->may_stay && import->is_mapped;
+  }
+  if (is_new || !status.ok()) unmap_unwanted(timeline_.finished());
+  DARN_TRY(std::move(status));
+  return base;
+}
+
+// An exporter that takes no subscriptions does not know this request either.
+Status Importer::confirm(const PagesHandle& handle, const Secret& subscription) {
+  if (subscription == Secret{}) return {};
   DARN_LET(channel, Channel::connect(handle.exporter, patience_));
+  DARN_TRY(channel.send_request({handle.token, subscription, ImportRequest::Kind::kConfirm}));
+  DARN_LET(refusal, channel.receive_refusal());
+  return refusal ? Status(DARN_UNAVAILABLE, *refusal) : Status();
+}
+
+Status Importer::map_pages(const Secret& subscription, Import& import) {
+  DARN_LET(channel, Channel::connect(import.handle.exporter, patience_));
   Address end = 0;
   do {
-    DARN_TRY(channel.send_token(handle.token));
+    DARN_TRY(channel.send_request({import.handle.token, subscription}));
     DARN_LET(batch, channel.receive_batch());
     if (import.addresses.empty()) {
       DARN_LET(base, device_.reserve_addresses(batch.total_bytes));
@@ -34,71 +128,87 @@ Status Importer::map_pages(const PagesHandle& handle, Import& import) {
   return {};
 }
 
-// The exporter may be slow to answer, so the lock is released meanwhile. If another thread has imported the
-// same handle by then, this thread unmaps its own copy and uses that one.
-Status Importer::import_pages(Lock& lock, std::string_view handle) {
-  DARN_LET(pages, PagesHandle::decode(handle));
-  Import import;
-  Status status = unlocked(lock, [&] { return map_pages(pages, import); });
-  if (status.ok()) status = device_.grant_access(import.addresses);
-  if (status.ok() && !imports_.contains(handle)) {
-    imports_.emplace(handle, std::move(import));
-  } else {
-    unmap(import);
+std::optional<DriverListener::Allocation> Importer::find(Address address) {
+  const Guard lock(mutex_);
+  for (const Import& import : imports_) {
+    if (!import.is_mapped || !import.addresses.contains(address)) continue;
+    for (const auto& [base, opening] : import.openings) {
+      if (Range::sized(base, opening.size).contains(address))
+        return DriverListener::Allocation{base, opening.size, import.serial};
+    }
   }
-  return status;
+  return std::nullopt;
 }
 
-Status Importer::import_segment(std::string_view handle) {
-  SegmentHandle segment;
-  handle.copy(segment.data(), segment.size());
-  DARN_LET(base, device_.import_segment(segment));
-  imports_.emplace(handle, Import{.segment = base});
-  return {};
-}
-
-Result<Address> Importer::import(std::string_view handle) {
-  const Gate::Pass pass(gate_);
-  Lock lock(mutex_);
-  if (!imports_.contains(handle))
-    DARN_TRY(handle.size() == sizeof(SegmentHandle) ? import_segment(handle) : import_pages(lock, handle));
-  Import& found = imports_.find(handle)->second;
-  ++found.opened;
-  return found.base();
-}
-
+// The last close waits even if the import stays mapped. The exporter may reuse the memory as soon as it hears
+// of the close, and the driver's own close waits too.
 Status Importer::close(Address base) {
   const Gate::Pass pass(gate_);
   {
     const Guard lock(mutex_);
-    const auto found =
-        std::ranges::find_if(imports_, [&](const auto& entry) { return entry.second.base() == base; });
-    if (found == imports_.end() || found->second.opened == 0) {
+    const auto import =
+        std::ranges::find_if(imports_, [base](const Import& known) { return known.openings.contains(base); });
+    if (import == imports_.end())
       return {DARN_INVALID_POINTER, concat(format_address(base), " is not the base of an open import")};
-    }
-    found->second.closed_in = timeline_.now();
-    if (--found->second.opened > 0) return {};
+    if (--import->openings[base].count == 0) import->openings.erase(base);
+    import->closed_in = timeline_.now();
+    if (--import->users > 0) return {};
+    bound_cache();
   }
   unmap_closed().ignore();  // the import is closed all the same, and a trim tries again
   return {};
 }
 
+// Each mapping costs the driver a little memory, and each import a little time here.
+void Importer::bound_cache() {
+  constexpr std::size_t kMostImports = 4096;
+  constexpr std::size_t kMostMappings = 32768;
+  std::size_t count = 0;
+  std::size_t mappings = 0;
+  for (Import& import : imports_) {
+    if (import.users > 0) continue;
+    mappings += import.mappings.size();
+    if (++count > kMostImports || mappings > kMostMappings) import.may_stay = false;
+  }
+}
+
 Status Importer::unmap_closed() {
+  Epoch finished = timeline_.finished();
   Lock lock(mutex_);
-  if (std::ranges::all_of(imports_, [](const auto& entry) { return entry.second.opened > 0; }))
-    return cleanup_.retry();
-  lock.unlock();
-  DARN_LET(waited, timeline_.synchronize());
-  if (!waited) return {};
-  const Epoch finished = timeline_.finished();
-  lock.lock();
-  std::erase_if(imports_, [&](const auto& entry) DARN_REQUIRES(mutex_) {
-    const Import& import = entry.second;
-    if (import.opened > 0 || import.closed_in > finished) return false;
+  if (std::ranges::any_of(
+          imports_, [&](const Import& known) { return known.users == 0 && known.closed_in > finished; })) {
+    DARN_TRY(unlocked(lock, [this] { return timeline_.synchronize().take_status(); }));
+    finished = timeline_.finished();
+  }
+  unmap_unwanted(finished);
+  return cleanup_.retry();
+}
+
+// Runs on a subscription's thread, which must not wait for the device or take a fence. Without `tokens`, it
+// recalls everything of that exporter.
+std::vector<Secret> Importer::recall(const Secret& exporter, const std::vector<Secret>* tokens) {
+  const Gate::Pass pass(gate_);
+  const std::set<Secret> wanted =
+      tokens == nullptr ? std::set<Secret>() : std::set(tokens->begin(), tokens->end());
+  const auto is_recalled = [&](const Import& import) {
+    return import.handle.exporter == exporter && (tokens == nullptr || wanted.contains(import.handle.token));
+  };
+  const Guard lock(mutex_);
+  for (Import& import : imports_) import.may_stay = import.may_stay && !is_recalled(import);
+  unmap_unwanted(timeline_.finished());
+  std::set<Secret> mapped;
+  for (const Import& import : imports_) {
+    if (is_recalled(import)) mapped.insert(import.handle.token);
+  }
+  return {mapped.begin(), mapped.end()};
+}
+
+void Importer::unmap_unwanted(Epoch finished) {
+  std::erase_if(imports_, [&](const Import& import) DARN_REQUIRES(mutex_) {
+    if (import.users > 0 || import.may_stay || import.closed_in > finished) return false;
     unmap(import);
     return true;
   });
-  return cleanup_.retry();
 }
 
 void Importer::unmap(const Import& import) {
@@ -114,8 +224,8 @@ void Importer::unmap(const Import& import) {
 
 Status Importer::grant_access_again() {
   const Guard lock(mutex_);
-  for (const auto& [handle, import] : imports_) {
-    if (!import.addresses.empty()) DARN_TRY(device_.grant_access(import.addresses));
+  for (const Import& import : imports_) {
+    if (import.is_mapped && !import.addresses.empty()) DARN_TRY(device_.grant_access(import.addresses));
   }
   return {};
 }

@@ -425,14 +425,10 @@ void HeapMemory::describe(const Block& first, darn_segment_info& segment, Contex
   segment.small = heap_.pages().zone_of(first.address) == Zone::kSmall ? 1 : 0;
 }
 
-Result<Export> HeapMemory::export_block(const Block& block, Exporter& exporter) const {
-  if (!store_.flags().exportable) {
-    return Status(DARN_UNAVAILABLE,
-                  "this driver cannot export pages; allocate the block in a pool of plain segments");
-  }
-  const auto [pages, offset] = heap_.pages_under(block);
-  DARN_LET(offer, exporter.offer(pages));
-  return Export{offer->encode(), offset, offer};
+Range HeapMemory::mapping_around(Address address) const {
+  const View* view = view_containing(address);
+  if (view == nullptr) return heap_.pages().run_around(address);
+  return view->partial ? Range{} : view->addresses;
 }
 
 void HeapMemory::validate() const {

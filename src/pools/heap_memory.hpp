@@ -53,12 +53,16 @@ class HeapMemory final : public PoolMemory {
   Address find_start(Address address) const override DARN_LOCKED;
   Range base_of(const Block& block) const override { return block.range(); }
   void describe(const Block& first, darn_segment_info& segment, Context& context) const override DARN_LOCKED;
-  Result<Export> export_block(const Block& block, Exporter& exporter) const override DARN_LOCKED;
   void validate() const override DARN_LOCKED;
 
   // Adds the idle bytes that share their pages with blocks, so that no trim can release them, and the holes
   // that they lie in.
   void add_stranded(Zone zone, Space::SplitHoles& stranded) const DARN_LOCKED;
+
+  // The whole view, or else the run of pages, that `address` lies in; empty if it is not all mapped.
+  Range mapping_around(Address address) const DARN_LOCKED;
+  auto pages_under(Range range) const DARN_LOCKED { return heap_.pages_under(range); }
+  auto all_pages() const DARN_LOCKED { return heap_.pages().pages_in(heap_.pages().addresses()); }
 
   const ViewCache& views() const DARN_LOCKED { return heap_.views(); }
   void evict_views(Call& call) DARN_LOCKED;

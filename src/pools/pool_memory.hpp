@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 
-#include "ipc/exporter.hpp"
 #include "observe/budget.hpp"
 #include "observe/call.hpp"
 #include "observe/driver_meter.hpp"
@@ -12,7 +11,9 @@
 
 namespace darn::core {
 
-enum class TrimScope : bool { kAll, kUnwanted };  // the second: only what the strategy does not keep
+// kUnwanted is what the strategy does not keep. kPages leaves out segments, whose release waits for the
+// device.
+enum class TrimScope : std::uint8_t { kAll, kUnwanted, kPages };
 
 // A block that is taken but not yet live, or else how much new memory it would take to get one.
 struct Placement {
@@ -26,13 +27,6 @@ struct Usage {
   std::size_t stranded = 0;  // idle, in pages or segments that are partly in use
   std::size_t whole = 0;     // idle, in the others
   std::size_t captured = 0;  // idle, and kept for graphs that were captured without a route
-};
-
-// A block as another process can map it. `offer` must live for as long as the block does.
-struct Export {
-  std::string handle;
-  std::size_t offset = 0;
-  std::shared_ptr<const PagesHandle> offer;
 };
 
 // What every memory of a device works with.
@@ -105,7 +99,6 @@ class PoolMemory {
   virtual void describe(const Block& first, darn_segment_info& segment,
                         Context& context) const DARN_LOCKED = 0;
 
-  virtual Result<Export> export_block(const Block& block, Exporter& exporter) const DARN_LOCKED = 0;
   virtual void validate() const DARN_LOCKED;
 
  protected:

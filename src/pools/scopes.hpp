@@ -3,10 +3,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/result.hpp"
+
 namespace darn::core {
 
-// Counts a process's open tags and routes, so that a request can tell at once that none of them concerns it.
-// Thread-safe.
+// Counts a process's open tags, routes and plain scopes, so that a request can tell at once that none of them
+// concerns it. Thread-safe.
 class Scopes {
  public:
   // Whether this thread's request may belong elsewhere than in the default pool.
@@ -21,6 +23,11 @@ class Scopes {
   // Router.
   void begin_for_thread();
   void end_for_thread(bool on_that_thread);
+
+  // Between the first two, the thread's requests get plain blocks. They nest.
+  void begin_plain();
+  Status end_plain();
+  bool wants_plain() const;
 
   // A filter must see the requests of every thread.
   void begin_filter() { open_ += kFilter; }

@@ -91,7 +91,7 @@ Result<bool> SegmentMemory::give_back(Range segment) const {
 // registration first. If the segment then cannot be freed, they get DARN_ACTION_SEGMENT_ALLOCATE for it
 // again.
 Status SegmentMemory::release_idle(Call& call, TrimScope scope) {
-  if (segments_.empty() || services_.timeline.may_be_capturing()) return {};
+  if (scope == TrimScope::kPages || segments_.empty() || services_.timeline.may_be_capturing()) return {};
   std::vector<Segment> idle;
   for (Block* hole : commons_.large_holes()) {
     if (scope == TrimScope::kUnwanted && strategy().keeps(hole->size, unused_bytes())) continue;
@@ -138,12 +138,6 @@ void SegmentMemory::describe(const Block& first, darn_segment_info& segment, Con
   segment.small = origin.small ? 1 : 0;
   segment.serial = origin.serial;
   context = origin.context;
-}
-
-Result<Export> SegmentMemory::export_block(const Block& block, Exporter& /*exporter*/) const {
-  const Address base = base_of(block).begin;
-  DARN_LET(handle, services_.timeline.device().export_segment(base));
-  return Export{{handle.data(), handle.size()}, block.address - base};
 }
 
 }  // namespace darn::core

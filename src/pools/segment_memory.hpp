@@ -27,7 +27,6 @@ class SegmentMemory final : public PoolMemory {
   Address find_start(Address address) const override DARN_LOCKED;
   Range base_of(const Block& block) const override DARN_LOCKED { return containing(block.address)->range; }
   void describe(const Block& first, darn_segment_info& segment, Context& context) const override DARN_LOCKED;
-  Result<Export> export_block(const Block& block, Exporter& exporter) const override DARN_LOCKED;
 
   std::size_t bytes() const DARN_LOCKED { return bytes_; }
   std::size_t unused_bytes() const DARN_LOCKED { return bytes_ - live_bytes(); }

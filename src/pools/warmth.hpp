@@ -16,11 +16,13 @@ struct WarmKey {
   darn_pool_id routed_to{};
   const Tag* tag = nullptr;
   bool watched = false;  // someone wants events
+  bool plain = false;
 
-  // The one word by which ArenasByStream finds the arena. For the usual request, which has no route or tag
+  // The one word by which ArenasByStream finds the arena. For the usual request, which has no route or scope
   // and is not watched, it is `stream`. Any other name has a bit set that no stream's name has.
   StreamHandle name() const {
-    const std::uint64_t own = static_cast<std::uint64_t>(stream) | std::uint64_t{watched} << 60;
+    const std::uint64_t own =
+        static_cast<std::uint64_t>(stream) | std::uint64_t{watched} << 60 | std::uint64_t{plain} << 59;
     if (routed_to.high == 0 && routed_to.low == 0 && tag == nullptr) return StreamHandle{own};
     const std::uint64_t all =
         hash_bits(hash_bits(routed_to.high, 32) + routed_to.low, 60) + own + to_address(tag);
@@ -29,7 +31,8 @@ struct WarmKey {
 
   friend bool operator==(const WarmKey& one, const WarmKey& other) {
     return one.stream == other.stream && one.routed_to.high == other.routed_to.high &&
-           one.routed_to.low == other.routed_to.low && one.tag == other.tag && one.watched == other.watched;
+           one.routed_to.low == other.routed_to.low && one.tag == other.tag && one.watched == other.watched &&
+           one.plain == other.plain;
   }
 };
 

@@ -38,7 +38,8 @@ struct Stream {
   StreamKey key;
   StreamHandle handle = StreamHandle::kDefault;  // for the driver only while the stream is vouched for
   bool vouched = false;
-  bool may_capture = false;  // vouched for with DARN_VOUCH_ALIVE_MAY_CAPTURE
+  bool may_capture = false;  // vouched for with DARN_VOUCH_ALIVE_MAY_CAPTURE, or watched
+  bool watched = false;      // vouched for by darn itself; see Note [Watched streams]
   bool captured = false;     // found capturing; such a stream never counts as vouched
 
   // The name under which the warm path finds this stream's arena. An unvouched stream is named by the
@@ -47,8 +48,9 @@ struct Stream {
   StreamHandle warm_name() const {
     if (handle == StreamHandle::kAny) return StreamHandle{std::uint64_t{3} << 61};
     if (!vouched) return StreamHandle{key.id | std::uint64_t{1} << 62};
-    return may_capture ? name_after_asking(handle) : handle;
+    return is_always_asked() ? name_after_asking(handle) : handle;
   }
+  bool is_always_asked() const { return may_capture && !watched; }  // whether it is capturing
   bool can_be_warm() const { return !captured; }
 };
 

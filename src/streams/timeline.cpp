@@ -34,16 +34,28 @@ void Timeline::share_captures_with(Timeline& other) {
 Result<Stream> Timeline::identify(StreamHandle handle) {
   if (handle == StreamHandle::kAny) return kAnyStream;
   if (handle == StreamHandle::kDefault) return Stream{.vouched = true};
-  if ((ever_vouched_.load(std::memory_order_relaxed) & bit_of(handle)) == 0) return inspect(handle);
+  if ((ever_vouched_.load(std::memory_order_relaxed) & bit_of(handle)) == 0) return inspect_and_watch(handle);
   Lock lock(mutex_);
   if (const auto known = vouched_.find(handle); known != vouched_.end()) {
     return Stream{.key = known->second.key,
                   .handle = handle,
                   .vouched = true,
-                  .may_capture = known->second.may_capture};
+                  .may_capture = known->second.may_capture,
+                  .watched = known->second.watched};
   }
   lock.unlock();
-  return inspect(handle);
+  return inspect_and_watch(handle);
+}
+
+// See Note [Watched streams].
+Result<Stream> Timeline::inspect_and_watch(StreamHandle handle) {
+  DARN_LET(stream, inspect(handle));
+  if (stream.vouched || stream.captured || !device_.watch_stream(handle)) return stream;
+  const Guard lock(mutex_);
+  ever_vouched_.fetch_or(bit_of(handle), std::memory_order_relaxed);
+  vouched_.try_emplace(handle, Vouched{.key = stream.key, .may_capture = true, .watched = true});
+  stream.vouched = stream.may_capture = stream.watched = true;
+  return stream;
 }
 
 Result<Stream> Timeline::ask_about_capture(const Stream& stream) {
@@ -85,7 +97,8 @@ Result<bool> Timeline::vouch(StreamHandle handle, darn_vouch promise) {
   }
   vouched_[handle].uses_recorded = promise == DARN_VOUCH_USES_RECORDED;
   const bool may_capture = promise == DARN_VOUCH_ALIVE_MAY_CAPTURE && handle != StreamHandle::kDefault;
-  return std::exchange(vouched_[handle].may_capture, may_capture) != may_capture;
+  const bool was_watched = std::exchange(vouched_[handle].watched, false);
+  return (std::exchange(vouched_[handle].may_capture, may_capture) && !was_watched) != may_capture;
 }
 
 bool Timeline::retire(StreamHandle handle) {
@@ -94,14 +107,20 @@ bool Timeline::retire(StreamHandle handle) {
   if (known == vouched_.end()) return false;
   if (known->second.epoch_event.event != Event::kNone)
     spare_events_.push_back(known->second.epoch_event.event);
+  const bool was_watched = known->second.watched;
   vouched_.erase(known);
   vouched_.try_emplace(StreamHandle::kDefault);
-  return true;
+  return !was_watched;
 }
 
 Timeline::Vouched* Timeline::find_vouched(const Stream& stream) {
   const auto known = vouched_.find(stream.handle);
   return known != vouched_.end() && known->second.key == stream.key ? &known->second : nullptr;
+}
+
+void Timeline::await_waits() {
+  const Guard group(group_->mutex);
+  const Guard lock(mutex_);
 }
 
 void Timeline::begin_capture() {
@@ -136,7 +155,9 @@ bool Timeline::capture_announced() const { return captures_.load(std::memory_ord
 
 std::optional<bool> Timeline::is_capturing(StreamHandle handle) {
   const Guard lock(mutex_);
-  return vouched_.contains(handle) ? std::optional(device_.is_capturing(handle)) : std::nullopt;
+  const auto known = vouched_.find(handle);
+  if (known == vouched_.end() || known->second.watched) return std::nullopt;
+  return device_.is_capturing(handle);
 }
 
 Result<CaptureFrontier> Timeline::capture_frontier(const Stream& stream) {
@@ -145,10 +166,14 @@ Result<CaptureFrontier> Timeline::capture_frontier(const Stream& stream) {
   return device_.capture_frontier(stream.handle);
 }
 
+bool Timeline::any_stream_may_start_capturing() const { return captures_ > 0 || device_.sees_capture(); }
+
 // See Note [Captures].
 bool Timeline::capture_suspected() {
-  return captures_ > 0 || witnesses_.any_capture_goes_on() ||
-         std::ranges::any_of(vouched_, [&](const auto& known) { return device_.is_capturing(known.first); });
+  return any_stream_may_start_capturing() || witnesses_.any_capture_goes_on() ||
+         std::ranges::any_of(vouched_, [&](const auto& known) {
+           return !known.second.watched && device_.is_capturing(known.first);
+         });
 }
 
 bool Timeline::may_query(const Stream& recorder) {
@@ -206,8 +231,8 @@ Epoch Timeline::finished(const Stream& owner, Epoch wanted) {
   EpochEvent& epoch_event = vouched->epoch_event;
   if (epoch_event.in_flight() && may_query(owner)) poll(epoch_event);
   const Epoch by_fence = advance_fence(kClean);
-  if (std::max(epoch_event.finished, by_fence) < wanted && !epoch_event.in_flight() && captures_ == 0 &&
-      !device_.is_capturing(owner.handle)) {
+  if (std::max(epoch_event.finished, by_fence) < wanted && !epoch_event.in_flight() &&
+      !any_stream_may_start_capturing() && !device_.is_capturing(owner.handle)) {
     end_epoch(epoch_event, [&](Event event) { return device_.record_event(event, owner.handle); });
   }
   return std::max(epoch_event.finished, by_fence);
@@ -248,11 +273,13 @@ Result<bool> Timeline::free_segment(Range segment) {
 
 // The ticket gets an event only if it is safe to record one on the stream; otherwise it waits for the next
 // fence. It is not safe on an unvouched stream, which may have been destroyed, nor on a capturing stream.
-// After a capture has been announced, any stream may start capturing at any moment.
+// After a capture has been announced or seen, any stream may start capturing at any moment.
 Ticket Timeline::ticket(const Stream& stream) {
   const Guard lock(mutex_);
   Ticket ticket{.timeline = this, .epoch = now(), .stream = stream};
-  if (captures_ > 0 || find_vouched(stream) == nullptr || device_.is_capturing(stream.handle)) return ticket;
+  if (any_stream_may_start_capturing() || find_vouched(stream) == nullptr ||
+      device_.is_capturing(stream.handle))
+    return ticket;
   const Event event = take_event();
   if (event == Event::kNone) return ticket;
   if (device_.record_event(event, stream.handle).ok()) {

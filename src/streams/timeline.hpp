@@ -42,8 +42,14 @@ struct Ticket {
 //
 // A fence or a device-wide wait destroys every capture in progress on the device. So darn takes neither while
 // it knows of a capture, and an announcement waits for a wait that is under way. darn knows of a capture that
-// was announced, that runs on a blocking or vouched stream, or that a witness follows. docs/guarantees.md
-// says what that leaves open.
+// was announced, that the tap has seen, that runs on a blocking or vouched stream, or that a witness follows.
+// docs/guarantees.md says what that leaves open.
+
+// Note [Watched streams]
+//
+// If the tap will report a stream's end, darn vouches for that stream itself, and retires it at that report.
+// Other code may capture on it, but the tap reports that too. So its requests need not ask the driver: its
+// arenas are cooled before any capture begins, and stay cold until none is left.
 
 // What is known of the progress of one device's work, and of its streams. Thread-safe; it takes no other
 // lock, so any device's allocator may call it.
@@ -67,10 +73,12 @@ class Timeline {
 
   // `handle` must be alive.
   Result<Stream> identify(StreamHandle handle);  // it does not ask whether a vouched stream is capturing
-  Result<Stream> ask_about_capture(const Stream& stream);       // this does, if the stream may capture
-  Result<bool> vouch(StreamHandle handle, darn_vouch promise);  // whether Stream::may_capture has changed
-  bool retire(StreamHandle handle);                             // whether it was vouched for
+  Result<Stream> ask_about_capture(const Stream& stream);  // this does, if the stream may capture
+  Result<bool> vouch(StreamHandle handle,
+                     darn_vouch promise);  // whether Stream::is_always_asked() has changed
+  bool retire(StreamHandle handle);        // whether the program had vouched for it
 
+  void await_waits();  // for the device, and fences, that other threads have already decided on
   void begin_capture();
   Status end_capture();
   bool capture_announced() const;
@@ -78,7 +86,7 @@ class Timeline {
   bool follows_capture();                       // whether one goes on that a stream was found in
   GraphLease graph_of(const Stream& captured);  // its capture must still go on
 
-  // These know only of vouched streams.
+  // These know only of vouched streams, and the first only of those that the program has vouched for.
   std::optional<bool> is_capturing(StreamHandle handle);
   Result<CaptureFrontier> capture_frontier(const Stream& stream);
 
@@ -124,6 +132,7 @@ class Timeline {
     StreamKey key;
     bool uses_recorded = false;
     bool may_capture = false;
+    bool watched = false;
     EpochEvent epoch_event;
   };
 
@@ -142,6 +151,8 @@ class Timeline {
   }
 
   Result<Stream> inspect(StreamHandle handle);
+  Result<Stream> inspect_and_watch(StreamHandle handle);
+  bool any_stream_may_start_capturing() const;
   Vouched* find_vouched(const Stream& stream) DARN_REQUIRES(mutex_);
   bool capture_suspected() DARN_REQUIRES(mutex_);
   bool may_query(const Stream& recorder) DARN_REQUIRES(mutex_);

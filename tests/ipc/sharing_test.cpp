@@ -66,7 +66,6 @@ TEST_F(Sharing, SmallBlocksOfOnePageShareOneCountedImport) {
     byte_at(base) = 1;
     must(importer().importer.close(base));
   }
-  EXPECT_EQ(mprotect(to_pointer(bases.front()), kGranule, PROT_NONE), -1) << "its addresses are still taken";
   EXPECT_THAT(importer().importer.close(bases.front()).message(),
               HasSubstr("not the base of an open import"));
 }
@@ -87,7 +86,7 @@ TEST_F(Sharing, AnImportOutlivesItsExporterButANewOneIsRefused) {
 
 TEST_F(Sharing, AnExporterThatDoesNotAnswerIsAnErrorInTimeDespiteSignalsAndDelaysNoOtherImport) {
   const PagesHandle handle{must(make_secret()), must(make_secret())};
-  const Descriptor deaf = must(Channel::listen(handle.exporter));
+  const Doors deaf = must(Doors::open(handle.exporter));
   const auto earlier_handler = std::signal(SIGUSR1, [](int /*signal*/) {});
   std::atomic<bool> waiting{true};
   std::thread waiter([&] {
@@ -135,7 +134,7 @@ TEST_F(Sharing, ADamagedNewerOrInventedHandleIsRefused) {
 TEST_F(Sharing, AnotherUserIsRefused) {
   if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
   const Secret name = must(make_secret());
-  const Descriptor listener = must(Channel::listen(name));
+  const Doors doors = must(Doors::open(name));
   const pid_t child = fork();
   if (child == 0) {
     constexpr uid_t kNobody = 65534;
@@ -146,7 +145,7 @@ TEST_F(Sharing, AnotherUserIsRefused) {
   int status = -1;
   waitpid(child, &status, 0);
   ASSERT_EQ(status, 0);
-  EXPECT_THAT(Channel::accept(listener, 5s).message(), HasSubstr("user 65534"));
+  EXPECT_THAT(Channel::accept(doors.await_caller(), 5s).message(), HasSubstr("user 65534"));
 }
 
 }  // namespace

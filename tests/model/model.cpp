@@ -178,7 +178,7 @@ void Model::change_settings(Gpu& gpu) {
     case 2:
       return rig_->set_history({.max_events = choices_.below(3) * 8});
     case 4:
-      return device(gpu).memories.serve_plain_blocks(choices_.one_in(3));
+      return device(gpu).memories.set_plain({.blocks = choices_.one_in(3)});
     default:
       succeeds("peer access", rig_->enable_peer_group(std::array{0, 1}));
   }

@@ -16,9 +16,9 @@ bool is_plain(Rig& rig, Range block) {
 TEST(Memories, ASwitchToPlainBlocksAffectsOnlyLaterRequests) {
   Rig rig;
   const Range paged = rig.allocate(kKiB);
-  rig.device().memories.serve_plain_blocks(true);
+  rig.device().memories.set_plain({.blocks = true});
   const Range plain = rig.allocate(kKiB);
-  rig.device().memories.serve_plain_blocks(false);
+  rig.device().memories.set_plain({.blocks = false});
   EXPECT_FALSE(is_plain(rig, paged));
   EXPECT_TRUE(is_plain(rig, plain));
   EXPECT_FALSE(is_plain(rig, rig.allocate(kKiB)));
@@ -28,7 +28,7 @@ TEST(Memories, ASwitchToPlainBlocksAffectsOnlyLaterRequests) {
 TEST(Memories, IdleBytesOfOneKindMakeRoomForTheOther) {
   Rig rig;
   for (const bool plain : {false, true, false}) {
-    rig.device().memories.serve_plain_blocks(plain);
+    rig.device().memories.set_plain({.blocks = plain});
     rig.free(rig.allocate_busy(3 * kGiB));
     EXPECT_EQ(rig.reserved(), 3 * kGiB);
   }
@@ -36,7 +36,7 @@ TEST(Memories, IdleBytesOfOneKindMakeRoomForTheOther) {
 
 TEST(Memories, ATagStaysOnTheHeapAndCanSleep) {
   Rig rig;
-  rig.device().memories.serve_plain_blocks(true);
+  rig.device().memories.set_plain({.blocks = true});
   const InTag tagged(*rig, "weights");
   EXPECT_FALSE(is_plain(rig, rig.allocate(kKiB)));
   EXPECT_TRUE(rig->sleep("weights", false).ok());

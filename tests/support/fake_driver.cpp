@@ -268,6 +268,17 @@ class FakeDevice final : public DriverDevice {
     return gpu_.other_default_stream_.has_value();
   }
 
+  bool sees_capture() const override {
+    const std::lock_guard lock(gpu_.mutex_);
+    return !gpu_.seen_captures_.empty();
+  }
+
+  bool watch_stream(StreamHandle stream) override {
+    const std::lock_guard lock(gpu_.mutex_);
+    if (gpu_.listener != nullptr) gpu_.watched_.insert(stream);
+    return gpu_.listener != nullptr;
+  }
+
   Result<Event> create_event() override {
     FAKE_CALL;
     return gpu_.events_.try_emplace(Event{gpu_.next_id_++}).first->first;
@@ -334,8 +345,6 @@ class FakeDevice final : public DriverDevice {
   FakeGpu& gpu_;
 };
 
-namespace {
-
 class FakeDriver final : public Driver {
  public:
   explicit FakeDriver(std::vector<FakeGpu*> gpus) : gpus_(std::move(gpus)) {}
@@ -351,6 +360,10 @@ class FakeDriver final : public Driver {
     return std::nullopt;
   }
 
+  void listen(DriverListener& listener) override {
+    for (FakeGpu* gpu : gpus_) gpu->listener = gpu->options_.tapped ? &listener : nullptr;
+  }
+
   Result<std::unique_ptr<DriverDevice>> open(int ordinal) override { return gpu(ordinal).open(); }
 
  private:
@@ -358,8 +371,6 @@ class FakeDriver final : public Driver {
 
   std::vector<FakeGpu*> gpus_;
 };
-
-}  // namespace
 
 std::unique_ptr<DriverDevice> FakeGpu::open() {
   has_context = true;

@@ -8,7 +8,7 @@
 namespace darn::testing {
 
 FakeGpu::FakeGpu(int ordinal, Options options)
-    : options_(options), next_address_(static_cast<Address>(ordinal + 1) << 52) {
+    : ordinal_(ordinal), options_(options), next_address_(static_cast<Address>(ordinal + 1) << 52) {
   streams_[StreamHandle::kDefault] = {};
 }
 
@@ -39,7 +39,11 @@ StreamHandle FakeGpu::create_stream() {
 }
 
 void FakeGpu::destroy_stream(StreamHandle stream) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const bool is_watched = watched_.erase(stream) > 0;
+  lock.unlock();
+  if (is_watched && !listener->stream_will_end(ordinal_, stream)) return;
+  lock.lock();
   streams_.erase(stream);
   dead_handles_.push_back(stream);
 }
@@ -138,8 +142,14 @@ void FakeGpu::finish_all() {
 }
 
 void FakeGpu::begin_capture(StreamHandle stream) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (listener != nullptr) seen_captures_.insert(stream);
+  lock.unlock();
+  if (listener != nullptr) listener->capture_will_begin(ordinal_);
+  lock.lock();
   stream_state(stream).capture = next_id_++;
+  lock.unlock();
+  if (listener != nullptr) listener->capture_has_begun(ordinal_, stream);
 }
 
 bool FakeGpu::end_capture(StreamHandle stream) {
@@ -149,6 +159,7 @@ bool FakeGpu::end_capture(StreamHandle stream) {
   for (auto& [handle, member] : streams_) {
     if (member.capture != capture) continue;
     member.capture = 0;
+    seen_captures_.erase(handle);
     member.frontier.clear();
   }
   return !std::exchange(state.invalidated, false);

@@ -31,6 +31,7 @@ class FakeGpu {
     bool fences_lie = false;              // they finish at once: sabotage, to test the tests
     bool edges_are_programmatic = false;  // a capture waits only for the start of other nodes
     bool reports_dead_graphs = true;
+    bool tapped = false;  // the allocator hears of the ends of streams and the starts of captures
     Quirks quirks;
   };
 
@@ -86,6 +87,7 @@ class FakeGpu {
   // as grant_access() returns. Set it before threads start.
   std::function<void(std::string_view call)> before_call;
 
+  DriverListener* listener = nullptr;  // set if the GPU is tapped
   std::atomic<bool> has_context{false};
   std::atomic<std::size_t> context_notices{0};
   std::size_t last_segment_request = 0;
@@ -97,6 +99,7 @@ class FakeGpu {
 
  private:
   friend class FakeDevice;
+  friend class FakeDriver;
 
   // For each stream id, a count of its operations.
   using Clock = std::map<std::uint64_t, std::uint64_t>;
@@ -139,6 +142,7 @@ class FakeGpu {
   void complete(const Clock& clock);
   bool invalidate_captures(const char* by);
 
+  const int ordinal_;
   const Options options_;
   std::mutex mutex_;
   std::vector<std::string> complaints_;
@@ -158,6 +162,8 @@ class FakeGpu {
   std::map<GraphNode, std::vector<GraphNode>> nodes_;
   std::vector<std::shared_ptr<const void>> graph_tokens_;
   std::optional<StreamHandle> other_default_stream_;
+  std::set<StreamHandle> watched_;
+  std::set<StreamHandle> seen_captures_;
   bool has_peer_ = false;
 
   Address next_address_;

@@ -5,7 +5,9 @@ namespace darn::testing {
 Rig::Rig(const Settings& settings, const FakeGpu::Options& options)
     : gpu(0, options),
       second_gpu(1, options),
-      allocator_(std::make_unique<Allocator>(make_fake_driver({&gpu, &second_gpu}), settings)) {}
+      allocator_(std::make_unique<Allocator>(make_fake_driver({&gpu, &second_gpu}), settings)) {
+  allocator_->listen_to_driver();
+}
 
 Rig::~Rig() {
   for (const int ordinal : {0, 1}) {

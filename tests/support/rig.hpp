@@ -31,6 +31,7 @@ inline void must(const Status& status) {
 inline Settings impatient(Settings settings = {}) {
   settings.hand_over_allowance = {};
   settings.pending_patience = {};
+  settings.neighbour_patience = {};
   return settings;
 }
 

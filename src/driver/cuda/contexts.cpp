@@ -5,8 +5,16 @@
 #include "base/units.hpp"
 
 namespace darn::core {
+namespace {
+
+thread_local int open_context_scopes = 0;
+
+}  // namespace
+
+bool ContextScope::is_open() { return open_context_scopes > 0; }
 
 ContextScope::ContextScope(const CudaLibrary& cuda, CUcontext context) : cuda_(cuda) {
+  ++open_context_scopes;
   CUcontext current = nullptr;
   cuda_.cuCtxGetCurrent(&current);
   pushed_ = current != context && cuda_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
@@ -17,6 +25,7 @@ ContextScope::~ContextScope() {
   if (relaxed_) cuda_.cuThreadExchangeStreamCaptureMode(&mode_);
   CUcontext popped = nullptr;
   if (pushed_) cuda_.cuCtxPopCurrent(&popped);
+  --open_context_scopes;
 }
 
 // Asking the default stream for its context would invalidate a capture on any blocking stream.

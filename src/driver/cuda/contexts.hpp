@@ -17,6 +17,8 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
+  static bool is_open();  // on this thread
+
  private:
   const CudaLibrary& cuda_;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -51,8 +51,9 @@ Result<PrimaryContext> retain_context(const CudaLibrary& cuda, CUdevice device) 
 // One GPU, through its primary context: the one that the CUDA runtime, and so every framework, uses.
 class CudaDevice final : public DriverDevice {
  public:
-  CudaDevice(const CudaLibrary& cuda, CUdevice device, PrimaryContext context)
-      : cuda_(cuda), device_(device), retained_(std::move(context)), access_{read_write(device)} {}
+  // `tap` is null unless darn listens to it.
+  CudaDevice(const CudaLibrary& cuda, const TapLink* tap, CUdevice device, PrimaryContext context)
+      : cuda_(cuda), tap_(tap), device_(device), retained_(std::move(context)), access_{read_write(device)} {}
 
   ~CudaDevice() override {
     const ContextScope scope(cuda_, context_);
@@ -126,6 +127,8 @@ class CudaDevice final : public DriverDevice {
   Status grant_access(Range range) override {
     const ContextScope scope(cuda_, context_);
     const Guard lock(mutex_);
+    for (std::uint64_t peers = tap_ == nullptr ? 0 : tap_->peers_of(device_); peers != 0; peers &= peers - 1)
+      admit(std::countr_zero(peers));
     return DARN_CUDA_GROW(cuMemSetAccess, range.begin, range.size(), access_.data(), access_.size());
   }
 
@@ -136,6 +139,10 @@ class CudaDevice final : public DriverDevice {
 
   Result<Address> allocate_segment(std::size_t size) override {
     const ContextScope scope(cuda_, context_);
+    if (void* segment = nullptr; cuda_.hooked_malloc != nullptr) {
+      DARN_TRY(CudaLibrary::check_hooked(cuda_.hooked_malloc(&segment, size), "cudaMalloc"));
+      return to_address(segment);
+    }
     CUdeviceptr address = 0;
     DARN_TRY(DARN_CUDA_GROW(cuMemAlloc, &address, size));
     return Address{address};
@@ -143,6 +150,8 @@ class CudaDevice final : public DriverDevice {
 
   Status free_segment(Range segment) override {
     const ContextScope scope(cuda_, context_);
+    if (cuda_.hooked_malloc != nullptr)
+      return CudaLibrary::check_hooked(cuda_.hooked_free(to_pointer(segment.begin)), "cudaFree");
     return DARN_CUDA(cuMemFree, segment.begin);
   }
 
@@ -171,9 +180,7 @@ class CudaDevice final : public DriverDevice {
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
       DARN_TRY(cuda_.check(result, "cuCtxEnablePeerAccess"));
     const Guard lock(mutex_);
-    if (std::ranges::none_of(access_, [&](const auto& known) { return known.location.id == peer.device_; })) {
-      access_.push_back(read_write(peer.device_));
-    }
+    admit(peer.device_);
     return {};
   }
 
@@ -331,6 +338,13 @@ class CudaDevice final : public DriverDevice {
     return context != context_;
   }
 
+  bool sees_capture() const override { return tap_ != nullptr && tap_->sees_capture(device_); }
+
+  // A stream of any other context ends with that context, which the tap does not see.
+  bool watch_stream(StreamHandle stream) override {
+    return tap_ != nullptr && tap_->watch_stream(native(stream), context_);
+  }
+
   Result<CaptureFrontier> capture_frontier(StreamHandle stream) override {
     if (cuda_.get_capture_edges == nullptr || cuda_.get_node_edges == nullptr) {
       return Status(DARN_UNAVAILABLE, "the driver is too old to list a capture's edges");
@@ -406,6 +420,11 @@ class CudaDevice final : public DriverDevice {
   }
 
  private:
+  void admit(CUdevice peer) DARN_REQUIRES(mutex_) {
+    if (std::ranges::none_of(access_, [&](const auto& known) { return known.location.id == peer; }))
+      access_.push_back(read_write(peer));
+  }
+
   void set_fence(Event event, bool on) {
     const Guard lock(fences_mutex_);
     fences_.erase(event);
@@ -460,6 +479,7 @@ class CudaDevice final : public DriverDevice {
   }
 
   const CudaLibrary& cuda_;
+  const TapLink* const tap_;
   CUdevice device_;
   PrimaryContext retained_;
   CUcontext context_ = retained_.get();
@@ -494,16 +514,24 @@ class CudaDriver final : public Driver {
     return cuda_.cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional(device) : std::nullopt;
   }
 
+  void listen(DriverListener& listener) override {
+    tap_ = cuda_.tap;
+    if (tap_ != nullptr) tap_->listen(&listener);
+  }
+
+  bool is_in_call() const override { return ContextScope::is_open(); }
+
   Result<std::unique_ptr<DriverDevice>> open(int ordinal) override {
     CUdevice device = 0;
     DARN_TRY(DARN_CUDA(cuDeviceGet, &device, ordinal));
     DARN_LET(context, retain_context(cuda_, device));
-    return std::unique_ptr<DriverDevice>(std::make_unique<CudaDevice>(cuda_, device, context));
+    return std::unique_ptr<DriverDevice>(std::make_unique<CudaDevice>(cuda_, tap_, device, context));
   }
 
  private:
   CudaLibrary cuda_;
   int count_;
+  const TapLink* tap_ = nullptr;
 };
 
 }  // namespace

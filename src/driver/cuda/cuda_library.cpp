@@ -22,6 +22,15 @@ darn_status classify(CUresult result) {
   }
 }
 
+void bind_hooked_runtime(CudaLibrary& cuda) {
+  Dl_info source{};
+  if (dladdr(dlsym(RTLD_DEFAULT, "cudaMalloc"), &source) == 0 ||
+      std::string_view(source.dli_fname).find("libcudart") != std::string_view::npos)
+    return;
+  if (bind_symbol(RTLD_DEFAULT, cuda.hooked_free, "cudaFree").ok())
+    bind_symbol(RTLD_DEFAULT, cuda.hooked_malloc, "cudaMalloc").ignore();
+}
+
 }  // namespace
 
 Result<CudaLibrary> CudaLibrary::load() {
@@ -30,6 +39,8 @@ Result<CudaLibrary> CudaLibrary::load() {
     return Status(DARN_UNAVAILABLE, concat("no NVIDIA driver was found (", dlerror(), ")"));
   }
   CudaLibrary cuda;
+  if (bind_symbol(library, cuda.tap, kTapLinkName).ok()) library = cuda.tap->real_driver();
+  bind_hooked_runtime(cuda);
 #define DARN_BIND(function) \
   DARN_TRY(bind_symbol(library, cuda.function, DARN_SYMBOL_NAME(function), kTooOld));
   DARN_CUDA_FUNCTIONS(DARN_BIND)
@@ -52,6 +63,14 @@ Status CudaLibrary::check(CUresult result, const char* call) const {
     return {classify(result), concat(call, " failed with CUDA error ", static_cast<int>(result))};
   }
   return {classify(result), concat(call, " failed: ", description, " (", name, ")")};
+}
+
+Status CudaLibrary::check_hooked(int error, const char* call) {
+  constexpr int kMemoryAllocation = 2;
+  if (error == 0) return {};
+  if (int (*clear)() = nullptr; bind_symbol(RTLD_DEFAULT, clear, "cudaGetLastError").ok()) clear();
+  return {error == kMemoryAllocation ? DARN_OUT_OF_MEMORY : DARN_DRIVER_ERROR,
+          concat("a preloaded library's ", call, " failed with CUDA error ", error)};
 }
 
 Status CudaLibrary::check_growth(CUresult result, const char* call) const {

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include "base/result.hpp"
+#include "driver/cuda/tap_link.hpp"
 
 namespace darn::core {
 
@@ -101,6 +102,17 @@ struct CudaLibrary {
   CUresult (*get_node_edges)(CUgraphNode, CUgraphNode*, CUgraphEdgeData*, size_t*) = nullptr;
   CUresult (*get_green_context)(CUstream, void**) = nullptr;
   CUresult (*record_context_event)(CUcontext, CUevent) = nullptr;
+
+  const TapLink* tap = nullptr;  // null if the tap is not in place
+
+  // Tools such as torch_memory_saver are preloaded to take the place of the runtime's cudaMalloc and
+  // cudaFree. If one is, these are its functions, and plain segments come from them. They return a
+  // cudaError_t.
+  int (*hooked_malloc)(void**, size_t) = nullptr;
+  int (*hooked_free)(void*) = nullptr;
+
+  // Also clears the runtime's last error, which the program would otherwise take for its own.
+  static Status check_hooked(int error, const char* call);
 };
 
 }  // namespace darn::core
