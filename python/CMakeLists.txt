@@ -13,6 +13,7 @@ target_compile_definitions(_replay PRIVATE DARN_VERSION="${PROJECT_VERSION}")
 
 install(TARGETS _heap _replay LIBRARY DESTINATION darn)
 install(TARGETS darn darn_tap darn_tap_alias LIBRARY DESTINATION darn/lib NAMELINK_SKIP)
+install(FILES darn_alloc.pth DESTINATION .)
 
-# The adapter is compiled on the user's machine, against the user's torch.
+# Unless a prebuilt adapter fits the user's torch, it is compiled on the user's machine.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/adapters DESTINATION darn)

@@ -33,14 +33,15 @@ def cached(name: str, notice: str, build: Callable[[Path], None]) -> Path:
     Of several processes that start at once, one builds and the others wait for it. The file appears
     atomically, so a build that is killed, or a file system without locks, leaves nothing broken.
     """
-    preferred = _preferred_cache()
+    preferred = preferred_cache()
     if preferred is not None and os.access(preferred / name, os.R_OK):
         return preferred / name
-    target = _writable_cache(preferred) / name
+    target = writable_cache(preferred) / name
     with target.with_suffix(".lock").open("a") as lock:
         with contextlib.suppress(OSError):  # without locks, each process builds for itself
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not target.exists():
+            _find_compiler()  # so that the notice promises nothing that cannot start
             print(f"darn: {notice}", file=sys.stderr, flush=True)
             with tempfile.TemporaryDirectory(dir=target.parent, prefix="build-") as scratch:
                 build(Path(scratch) / name)
@@ -79,7 +80,7 @@ def _find_compiler() -> list[str]:
     for name in ("g++", "c++", "clang++"):
         if path := shutil.which(name):
             return [path]
-    raise DarnError(f"darn needs a C++ compiler once for each version of torch. {_INSTALL_COMPILER}")
+    raise DarnError(f"no prebuilt adapter fits this torch, and there is no C++ compiler. {_INSTALL_COMPILER}")
 
 
 def _run(command: list[str]) -> None:
@@ -92,7 +93,7 @@ def _run(command: list[str]) -> None:
     raise DarnError(f"compiling failed:\n{shown}\nThe command was: {shlex.join(command)}{hint}")
 
 
-def _preferred_cache() -> Path | None:
+def preferred_cache() -> Path | None:
     try:
         if chosen := os.environ.get("DARN_CACHE_DIR"):
             return Path(chosen).expanduser().absolute()
@@ -101,7 +102,7 @@ def _preferred_cache() -> Path | None:
         return None
 
 
-def _writable_cache(preferred: Path | None) -> Path:
+def writable_cache(preferred: Path | None) -> Path:
     """Falls back on a private temporary folder, for containers whose home is read-only."""
     if preferred is not None and _make_writable(preferred, 0o777):
         return preferred

@@ -3,14 +3,16 @@
 import enum
 import json
 import signal
-import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from . import _info, _launch, _replay
-from ._errors import DarnError
+from ._errors import DarnError, require
+
+# Each command imports what it needs, so that `darn doctor` runs even if a compiled module cannot be loaded.
+if TYPE_CHECKING:
+    from . import _replay
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -21,6 +23,7 @@ Recorded = Annotated[
         help="A PyTorch memory snapshot or a trace, compressed or not; or a journal that a killed run left."
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DeviceChoice = Annotated[
     int | None, typer.Option(help="The device of a snapshot; by default, the one that holds most.")
 ]
@@ -35,7 +38,9 @@ class Backend(str, enum.Enum):
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"darn {_replay.version}")
+        from . import __version__
+
+        print(f"darn {__version__}")
         raise typer.Exit
 
 
@@ -60,19 +65,43 @@ def run(
         bool,
         typer.Option("--check", help="Report overruns, writes after free and missing record_stream. Slow."),
     ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Leave out the job's closing line.")] = False,
     report: Annotated[
         str | None, typer.Option(metavar="OUT", help="Write a page that says where the memory went.")
     ] = None,
     trace: Annotated[str | None, typer.Option(metavar="OUT", help="Write a trace for `darn replay`.")] = None,
 ) -> None:
     """Run a program, and the Python processes that it starts, on darn: PyTorch, CuPy and Numba alike."""
-    _launch.launch(program, check, report, trace)
+    from . import _launch
+
+    _launch.launch(program, check, quiet, report, trace)
 
 
 @app.command()
 def info() -> None:
     """Show the devices, the strategy that each gets and why, and the settings in force."""
+    from . import _info
+
     print(_info.report())
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check whether a job could use darn here, and say how to mend what is wrong."""
+    from . import _doctor
+
+    findings = _doctor.examine()
+    print(_doctor.as_json(findings) if as_json else _doctor.as_text(findings))
+    raise typer.Exit(0 if _doctor.is_usable(findings) else 1)
+
+
+@app.command()
+def build() -> None:
+    """Compile now what the first job would compile for the installed torch. It needs no GPU."""
+    from . import _torch_build
+
+    require("torch", "PyTorch", "torch")
+    print(*_torch_build.build_all(_torch_build.Torch.imported()), sep="\n")
 
 
 @app.command()
@@ -91,7 +120,7 @@ def explain(
     ] = None,
 ) -> None:
     """Say where a recorded job's memory went, and what darn would have reserved."""
-    from ._explain import command  # imported late, to keep it off the start of `darn run`
+    from ._explain import command
 
     command.explain(file, device, compare, as_json, html, perfetto)
 
@@ -99,7 +128,7 @@ def explain(
 @app.command()
 def replay(
     file: Recorded,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     repeat: Annotated[
         int, typer.Option(min=1, max=10**6, help="Passes; the cache is kept between them.")
     ] = 1,
@@ -112,6 +141,7 @@ def replay(
     device: DeviceChoice = None,
 ) -> None:
     """Run a recorded job through the allocator, and report what it reserved."""
+    from . import _replay
     from ._explain import files, sections
 
     trace, recording = files.read_for_replay(file, device)
@@ -128,7 +158,7 @@ def replay(
         print(_as_text(result), *sections.warnings(recording), sep="\n")
 
 
-def _as_json(result: _replay.Replayed, has_history: bool, cut_short: str | None) -> str:
+def _as_json(result: "_replay.Replayed", has_history: bool, cut_short: str | None) -> str:
     return json.dumps(
         {
             "backend": result.backend,
@@ -146,7 +176,7 @@ def _as_json(result: _replay.Replayed, has_history: bool, cut_short: str | None)
     )
 
 
-def _as_text(result: _replay.Replayed) -> str:
+def _as_text(result: "_replay.Replayed") -> str:
     live, reserved = result.peak_live_bytes, result.peak_reserved_bytes
     ratio = f" ({reserved / live:.3f} times live)" if live else ""
     lines = [
@@ -158,16 +188,3 @@ def _as_text(result: _replay.Replayed) -> str:
     if result.out_of_memory:
         lines.append(f"stopped at     {result.out_of_memory}")
     return "\n".join(lines)
-
-
-def main() -> None:
-    try:
-        try:
-            app(prog_name="darn")
-        finally:
-            print(end="", flush=True)
-    except DarnError as error:
-        sys.exit(f"darn: {error}")
-    except OSError as error:
-        sys.stdout = None  # or Python would report it again, as it flushes
-        sys.exit(f"darn: {error}")

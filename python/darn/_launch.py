@@ -1,6 +1,5 @@
 """Starts a program so that all of its Python processes use darn."""
 
-import difflib
 import os
 import shutil
 import signal
@@ -10,27 +9,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import _library, _nccl
+from . import _fallback, _library, _nccl, _switches
 from ._errors import DarnError
 
-_OPTIONS = ("--check", "--report", "--trace")
+_OPTIONS = ("--check", "--quiet", "--report", "--trace")
 
 
-def launch(arguments: Sequence[str], check: bool, report: str | None, trace: str | None) -> NoReturn:
+def launch(
+    arguments: Sequence[str], check: bool, quiet: bool, report: str | None = None, trace: str | None = None
+) -> NoReturn:
     """Replaces this process with the program, so that its signals, streams and exit code are its own.
 
     With `report` or `trace`, the program runs as a child instead, and this process writes those files.
     """
-    _library.check_settings()
     command = _command(arguments)
-    boot = str(_library.PACKAGE / "_boot")
-    inherited = os.environ.get("PYTHONPATH")
-    entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
-    _nccl.set_defaults(environment)
-    if check:
-        environment["DARN_CONFIG"] = environment.get("DARN_CONFIG", "") + ",check:on"
-    environment["DARN_CONFIG_SEEN"] = environment.get("DARN_CONFIG", "")  # the job repeats no warning of it
+    environment = _environment(check, quiet)
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -48,9 +41,35 @@ def launch(arguments: Sequence[str], check: bool, report: str | None, trace: str
         raise DarnError(f"cannot run {arguments[0]!r}: {cause}") from None
 
 
+def _environment(check: bool, quiet: bool) -> dict[str, str]:
+    if _switches.is_turned_off(_switches.ACTIVE):
+        print("darn: DARN is off, but `darn run` turns darn on for this job", file=sys.stderr)
+    os.environ[_switches.ACTIVE] = "1"
+    if quiet:
+        os.environ[_switches.QUIET] = "1"
+    _switches.check()
+    is_loaded = False
+    with _fallback.if_allowed("the frameworks' own allocators"):
+        is_loaded = bool(_library.load())
+    if is_loaded:
+        _library.check_settings()
+
+    boot = str(_library.PACKAGE / "_boot")
+    inherited = os.environ.get("PYTHONPATH")
+    entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
+    _nccl.set_defaults(environment)
+    if check:
+        environment["DARN_CONFIG"] = environment.get("DARN_CONFIG", "") + ",check:on"
+    environment["DARN_CONFIG_SEEN"] = environment.get("DARN_CONFIG", "")  # the job repeats no warning of it
+    return environment
+
+
 def _command(arguments: Sequence[str]) -> list[str]:
     first, *rest = arguments
     if first.startswith("--") and first != "--check-hash-based-pycs":  # Python's only one that runs anything
+        import difflib
+
         near = difflib.get_close_matches(first.partition("=")[0].lower(), _OPTIONS, 1, 0.75)
         hint = f"did you mean {near[0]}?" if near else f"the options are {', '.join(_OPTIONS)}"
         raise DarnError(f"there is no option {first!r}; {hint}")

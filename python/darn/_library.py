@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import itertools
 import os
-from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
+from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
 from ._errors import DarnError
@@ -15,10 +17,25 @@ LIBRARY = PACKAGE / "lib" / "libdarn.so.1"
 # every number for an int, and cut pointers and pool ids to 32 bits.
 Signatures = dict[str, tuple[type | None, list[type]]]
 
+
+class Usage(ctypes.Structure):
+    """darn_usage."""
+
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("shares", c_int64 * 4),
+        ("most_live_bytes", c_int64),
+        ("most_reserved_bytes", c_int64),
+        ("driver_ns", c_int64),
+    )
+
+
 _SettingVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 _LIBDARN: Signatures = {
     "darn_configure": (c_uint, [c_char_p]),
+    "darn_get_usage": (c_uint, [c_int, c_void_p]),
     "darn_last_error": (c_char_p, []),
+    "darn_version": (c_char_p, []),
     "darn_visit_settings": (c_uint, [_SettingVisitor, c_void_p]),
 }
 TORCH_ADAPTER: Signatures = {
@@ -37,10 +54,10 @@ def declare(library: ctypes.CDLL, signatures: Signatures) -> ctypes.CDLL:
     return library
 
 
-def _loaded_already() -> ctypes.CDLL | None:
-    """Returns libdarn if C++ code has loaded it already. Loading a second copy would make a second heap."""
+def find_loaded(name: str) -> ctypes.CDLL | None:
+    """Returns the library of that name or path if the process has loaded it already."""
     try:
-        return ctypes.CDLL(LIBRARY.name, os.RTLD_NOLOAD)
+        return ctypes.CDLL(name, os.RTLD_NOLOAD)
     except OSError:
         return None
 
@@ -49,10 +66,14 @@ def _loaded_already() -> ctypes.CDLL | None:
 def load() -> ctypes.CDLL:
     """Loads the library, which makes no GPU call. Adapters loaded later find it by its name."""
     try:
-        library = _loaded_already() or ctypes.CDLL(str(LIBRARY))
+        # C++ code may have loaded it already, and a second copy would make a second heap.
+        return declare(find_loaded(LIBRARY.name) or ctypes.CDLL(str(LIBRARY)), _LIBDARN)
     except OSError as error:
         raise DarnError(f"cannot load darn's library ({error}); reinstall it with pip") from None
-    return declare(library, _LIBDARN)
+    except AttributeError as error:
+        raise DarnError(
+            f"the process has loaded the library of an older darn ({error}); upgrade that"
+        ) from None
 
 
 def check_settings() -> None:
@@ -72,3 +93,12 @@ def settings() -> dict[str, str]:
 
     load().darn_visit_settings(_SettingVisitor(note), None)
     return found
+
+
+def usages() -> Iterator[Usage]:
+    """That of each device, or none if the process has not used darn. It never loads the driver."""
+    for device in itertools.count():
+        usage = Usage(ctypes.sizeof(Usage))
+        if load().darn_get_usage(device, ctypes.byref(usage)) != 0:
+            return
+        yield usage

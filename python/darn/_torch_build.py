@@ -1,9 +1,14 @@
-"""Builds the PyTorch adapter against the installed torch, whose C++ interface changes with each release."""
+"""Finds or builds the PyTorch adapter for the installed torch, whose C++ interface changes with each release.
+
+A library's file name is a fingerprint of its sources and of the exact build of torch. The cache and the
+wheel's prebuilt libraries both go by that name, so a library serves only the torch that it was built for.
+"""
 
 import ctypes
 import dataclasses
 import os
 import re
+import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +19,7 @@ from ._errors import DarnError
 OLDEST, NEWEST = (2, 9), (2, 16)
 OLDEST_ON_ROCM = (2, 11)  # earlier ones give the allocator's classes other names there
 _ADAPTER = _library.PACKAGE / "adapters" / "torch"
+PREBUILT = _library.PACKAGE / "prebuilt"
 _WATCHER = _ADAPTER / "watcher.cpp"
 _INCLUDE = _library.PACKAGE / "include"
 
@@ -44,6 +50,23 @@ class Torch:
             torch.version.hip,
         )
 
+    @classmethod
+    def at(cls, root: Path) -> "Torch":
+        """Describes the torch in that folder without importing it."""
+        try:
+            facts = runpy.run_path(str(root / "version.py"))
+            return cls(root, facts["__version__"], facts["git_version"], facts["cuda"], hip=facts.get("hip"))
+        except (OSError, KeyError):
+            raise DarnError(f"{root} does not say which version of torch it is") from None
+
+    def require_support(self) -> None:
+        if self.cuda is None and self.hip is None:
+            raise DarnError(f"torch {self.version} was built for no GPU, so it has no allocator to replace")
+        oldest = OLDEST_ON_ROCM if self.hip else OLDEST
+        if not oldest <= self.release <= NEWEST:
+            known = "{}.{} to {}.{}".format(*oldest, *NEWEST)
+            raise DarnError(f"this darn supports torch {known}, not {self.version}; change one of the two")
+
     @property
     def release(self) -> tuple[int, ...]:
         return tuple(int(number) for number in re.findall(r"\d+", self.version)[:2])
@@ -67,23 +90,29 @@ def load(path: Path) -> ctypes.CDLL:
 
 
 def build_adapter(torch: Torch) -> Path:
-    if torch.cuda is None and torch.hip is None:
-        raise DarnError(f"torch {torch.version} was built for no GPU, so it has no allocator to replace")
-    oldest = OLDEST_ON_ROCM if torch.hip else OLDEST
-    if not oldest <= torch.release <= NEWEST:
-        known = "{}.{} to {}.{}".format(*oldest, *NEWEST)
-        raise DarnError(f"this darn supports torch {known}, not {torch.version}; change one of the two")
-    sources = sorted(set(_ADAPTER.glob("*.cpp")) - {_WATCHER})
-    return build(torch, "adapter", sources, list(_ADAPTER.glob("*.hpp")))
+    torch.require_support()
+    return build(torch, "adapter", *_adapter_files())
 
 
 def build_watcher(torch: Torch) -> Path:
     """The part of the adapter that only checking needs."""
-    return build(torch, "watcher", [_WATCHER], list(_ADAPTER.glob("*.hpp")))
+    return build(torch, "watcher", [_WATCHER], _adapter_files()[1])
 
 
-def build(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path] = ()) -> Path:
-    """A cached shared library that may use torch's c10 and darn's public interface."""
+def build_all(torch: Torch) -> list[Path]:
+    """Everything that darn would compile for this torch at first use. There is no watcher on ROCm."""
+    return [build_adapter(torch), *([build_watcher(torch)] if torch.cuda else [])]
+
+
+def is_prebuilt(torch: Torch) -> bool:
+    return (PREBUILT / _file_name(torch, "adapter", *_adapter_files())).exists()
+
+
+def _adapter_files() -> tuple[list[Path], list[Path]]:
+    return sorted(set(_ADAPTER.glob("*.cpp")) - {_WATCHER}), list(_ADAPTER.glob("*.hpp"))
+
+
+def _file_name(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path]) -> str:
     facts = [
         torch.version,
         torch.git_version,
@@ -92,6 +121,14 @@ def build(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Pa
         os.uname().machine,
     ]
     key = _build.fingerprint(facts, [*sources, *headers, *_INCLUDE.glob("darn/*"), Path(__file__)])
+    return f"{name}-torch{torch.version}-{key}.so"
+
+
+def build(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Path] = ()) -> Path:
+    """A prebuilt or cached shared library that may use torch's c10 and darn's public interface."""
+    file_name = _file_name(torch, name, sources, headers)
+    if (PREBUILT / file_name).exists():
+        return PREBUILT / file_name
 
     def compile_to(output: Path) -> None:
         libraries = [
@@ -106,7 +143,7 @@ def build(torch: Torch, name: str, sources: Sequence[Path], headers: Sequence[Pa
         _build.compile_library(output, files, compile_flags(torch), [*libraries, str(_library.LIBRARY)])
 
     notice = f"compiling the {name} for torch {torch.version}; this happens once and takes under a minute"
-    return _build.cached(f"{name}-torch{torch.version}-{key}.so", notice, compile_to)
+    return _build.cached(file_name, notice, compile_to)
 
 
 def compile_flags(torch: Torch) -> list[str]:

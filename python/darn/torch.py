@@ -21,6 +21,10 @@ def is_installed() -> bool:
     return _adapter is not None and bool(_adapter.darn_torch_is_installed())
 
 
+def _was_replaced() -> bool:
+    return _adapter is not None and not is_installed()
+
+
 def install() -> None:
     """Makes darn PyTorch's allocator of CUDA and pinned memory. Call it before the first CUDA tensor.
 
@@ -30,24 +34,26 @@ def install() -> None:
 
     Raises:
         DarnError: if PyTorch's allocator holds memory, torch has no CUDA, or the adapter cannot be built.
+            With DARN_FALLBACK=1 it warns instead, and PyTorch keeps its allocator.
     """
     global _adapter
     torch = require("torch", "PyTorch", "torch")
-    from . import _diagnosis, _nccl, _torch_build
+    from . import _diagnosis, _fallback, _nccl, _torch_build
 
     with _lock:
         if is_installed():
             return
-        if torch.cuda.is_initialized():
-            _require_no_pool(torch.cuda.MemPool)
-        _nccl.set_defaults()
-        _diagnosis.prepare()
-        adapter = _torch_build.load_adapter()
-        if (failure := adapter.darn_torch_install()) is not None:
-            raise DarnError(failure.decode(errors="replace"))
-        if _adapter is None:
-            _diagnosis.mark_torch_steps()
-        _adapter = adapter
+        with _fallback.if_allowed("PyTorch's allocator"):
+            if torch.cuda.is_initialized():
+                _require_no_pool(torch.cuda.MemPool)
+            _diagnosis.prepare()
+            adapter = _torch_build.load_adapter()
+            _nccl.set_defaults()
+            if (failure := adapter.darn_torch_install()) is not None:
+                raise DarnError(failure.decode(errors="replace"))
+            if _adapter is None:
+                _diagnosis.mark_torch_steps()
+            _adapter = adapter
         _follow_settings(pinning=True)
 
 

@@ -26,7 +26,7 @@ print("finished")
 
 def check(tmp_path, lines, settings=""):
     script = write(tmp_path / "job.py", PROGRAM.format(lines))
-    return darn("run", "--check", script, env={"DARN_CONFIG": f"'backend:host,{settings}'"})
+    return darn("run", "--check", "--quiet", script, env={"DARN_CONFIG": f"'backend:host,{settings}'"})
 
 
 def test_a_right_program_gets_no_report(tmp_path):
@@ -109,7 +109,7 @@ os.kill(os.getpid(), signal.SIGINT)
 time.sleep(60)"""
     script = write(tmp_path / "job.py", PROGRAM.format(lines))
     for _ in range(3):
-        done = darn("run", *checking, script, env=ON_HOST, timeout=30)
+        done = darn("run", "--quiet", *checking, script, env=ON_HOST, timeout=30)
         assert (done.returncode, done.stderr.splitlines()[-1]) == (-2, "KeyboardInterrupt")
 
 
@@ -119,5 +119,5 @@ def test_checking_can_be_configured_after_installing(settings, code, tmp_path):
     program = PROGRAM.replace("block = make", steps + "block = make").format(
         "ctypes.memset(address, 1, 1001)"
     )
-    done = darn("run", write(tmp_path / "job.py", program), env=ON_HOST)
+    done = darn("run", "--quiet", write(tmp_path / "job.py", program), env=ON_HOST)
     assert (done.returncode, "overrun" in done.stderr, bool(done.stderr)) == (code, bool(code), bool(code))

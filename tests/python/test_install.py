@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -65,7 +66,24 @@ other = torch.cuda.memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
 torch.cuda.memory.change_current_allocator(other)
 print(darn.torch.is_installed())
 """
-    assert output(run([sys.executable, "-c", program])) == "False"
+    done = darn("run", "-c", program)
+    assert output(done) == "False"
+    assert done.stderr.endswith("darn: the program gave PyTorch another allocator in darn's place\n")
+
+
+def test_building_ahead_leaves_a_job_nothing_to_compile():
+    built = output(darn("build")).splitlines()
+    assert [Path(path).name.partition("-")[0] for path in built] == ["adapter", "watcher"]
+    done = darn("run", "--check", "-c", BACKEND, env={"CXX": "absent"})
+    assert (output(done), done.stderr) == ("darn", "")
+
+
+def test_a_job_that_may_fall_back_runs_under_pytorchs_allocator(tmp_path):
+    without_compiler = {"DARN_CACHE_DIR": tmp_path, "CXX": "absent", "DARN_FALLBACK": "1"}
+    done = darn("run", "-c", BACKEND, env=without_compiler)
+    assert output(done) == "native"
+    (warning,) = done.stderr.splitlines()
+    assert "going on under PyTorch's allocator, because CXX is 'absent'" in warning
 
 
 def test_checking_watches_operators_and_leaves_cpu_work_alone():

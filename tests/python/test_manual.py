@@ -13,6 +13,8 @@ from processes import ON_HOST, ROOT, darn, output, run, write
 from snapshots import leaky_job, save
 
 COMMANDS = sorted({line for block in examples("sh") for line in block.splitlines()})
+# test_monitoring.py runs those that report to a monitoring tool.
+PROGRAMS = [block for block in examples("python") if not re.search("prometheus_client|SummaryWriter", block)]
 TRAIN = "from darn import _heap; _heap.allocate(0, 512, 0, None)"
 
 
@@ -22,9 +24,9 @@ def require(*modules):
             pytest.skip(f"needs {module}")
 
 
-@pytest.mark.parametrize("command", [line for line in COMMANDS if re.match(r"(\S+=\S+ )?darn ", line)])
+@pytest.mark.parametrize("command", [line for line in COMMANDS if re.match(r"(\S+=\S+ )?darn |DARN=", line)])
 def test_a_command_succeeds_and_writes_the_files_that_it_names(command, tmp_path):
-    if "torchrun" in command:
+    if re.search("torchrun|darn build|darn doctor", command):
         require("torch")
     for script in ("train.py", "package/train.py"):
         write(tmp_path / script, TRAIN if "--report" in command else "")
@@ -37,7 +39,7 @@ def test_a_command_succeeds_and_writes_the_files_that_it_names(command, tmp_path
         assert (tmp_path / name).stat().st_size > 0
 
 
-@pytest.mark.parametrize("program", [block for block in examples("python") if not needs_gpu(block)])
+@pytest.mark.parametrize("program", [block for block in PROGRAMS if not needs_gpu(block)])
 def test_a_program_runs(program):
     require(*re.findall(r"darn\.(\w+)\.install", program))
     output(run([sys.executable, "-c", program]))

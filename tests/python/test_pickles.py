@@ -123,8 +123,8 @@ def test_the_users_own_lower_limits_stand(tmp_path):
 @contextlib.contextmanager
 def explaining(path):
     """Gives the command once its child process is at work."""
-    code = "from darn import _cli; from darn._explain import pickles; load = pickles._unpickle\n"
-    code += "pickles._unpickle = lambda data: print(flush=True) or load(data); _cli.main()"
+    code = "from darn import _main; from darn._explain import pickles; load = pickles._unpickle\n"
+    code += "pickles._unpickle = lambda data: print(flush=True) or load(data); _main.main()"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, "-c", code, "explain", path], start_new_session=True, **pipes

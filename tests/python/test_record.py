@@ -73,7 +73,14 @@ def test_earlier_outputs_are_replaced_and_sleep_is_not_taken_for_stitching(recor
 
 def test_one_signal_does_not_stop_the_writing_even_in_the_midst_of_a_message(tmp_path, monkeypatch):
     fill_pipe = "import fcntl; os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ))); print(os.getpid())"
-    command = [*DARN, "run", "--report", tmp_path / "r", write(tmp_path / "job.py", JOB.format(fill_pipe))]
+    command = [
+        *DARN,
+        "run",
+        "--quiet",
+        "--report",
+        tmp_path / "r",
+        write(tmp_path / "job.py", JOB.format(fill_pipe)),
+    ]
     monkeypatch.setenv("DARN_CONFIG", ON_HOST["DARN_CONFIG"])
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as launcher:

@@ -40,7 +40,7 @@ def missing(job):
 
 def environment(folder, rank):
     """This process may itself run under darn, so whatever darn passes on to children is taken out."""
-    dropped = ["NCCL_GRAPH_REGISTER", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "RANK"]
+    dropped = ["DARN", "NCCL_GRAPH_REGISTER", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "RANK"]
     paths = [Path(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     return {
         **{name: value for name, value in os.environ.items() if name not in dropped},
