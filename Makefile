@@ -2,10 +2,17 @@
 VENV_PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: setup demo test test-cpp test-python compatibility packages instructions bench sanitize fuzz lint format clean
+.PHONY: setup wheel test-wheel demo test test-cpp test-python compatibility packages instructions bench sanitize fuzz lint format clean
 
 setup:
 	@tools/setup.sh
+
+# TORCH and PYTHONS narrow it down, as in `make wheel TORCH=2.11 PYTHONS="3.11 3.12"`.
+wheel:
+	@TORCH="$(TORCH)" PYTHONS="$(PYTHONS)" tools/build_wheel.sh
+
+test-wheel: setup
+	$(VENV_PYTHON) -m pytest tests/packaging/test_wheel.py
 
 demo: setup
 	@$(VENV_PYTHON) bench/demo.py
@@ -25,7 +32,7 @@ compatibility: setup
 
 packages: setup
 	$(VENV_PYTHON) -m pip install --quiet build
-	$(VENV_PYTHON) -m pytest tests/packaging
+	$(VENV_PYTHON) -m pytest tests/packaging --ignore=tests/packaging/test_wheel.py
 
 instructions: setup
 	@cmake --build build/wheel --parallel $(JOBS) --target instructions >/dev/null

@@ -1,5 +1,6 @@
 """Installs darn in each way that users do, outside the checkout. It needs a package index."""
 
+import importlib.util
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from environments import BACKEND, create
 from manual import examples
 from processes import ON_HOST, ROOT, TRACES, output, run, write
 
@@ -48,7 +50,7 @@ def pkg_config(prefix):
 
 
 @pytest.mark.parametrize("source", ["*.whl", "git"])  # both come from the sdist
-def test_replay_runs_in_a_new_environment(source, distributions, tmp_path):
+def test_replay_and_torch_run_in_a_new_environment(source, distributions, tmp_path):
     if source == "git":
         clone = tmp_path / "repository"
         shutil.unpack_archive(next(distributions.glob("*.tar.gz")), tmp_path)
@@ -57,10 +59,16 @@ def test_replay_runs_in_a_new_environment(source, distributions, tmp_path):
         do("git", "add", ".", cwd=clone)
         do("git", "-c", "user.name=darn", "-c", "user.email=", "commit", "-m", "Import", cwd=clone)
     wanted = f"git+{clone.as_uri()}" if source == "git" else next(distributions.glob(source))
-    do(sys.executable, "-m", "venv", tmp_path / "env")
-    do(tmp_path / "env/bin/pip", "install", wanted, cwd=tmp_path, env={"CMAKE_ARGS": QUICK})
-    assert "times live" in do(tmp_path / "env/bin/darn", "replay", TRACES[0], cwd=tmp_path)
-    assert "host memory" in do(tmp_path / "env/bin/darn", "info", env=ON_HOST, cwd=tmp_path)
+    darn = create(tmp_path / "env", wanted, env={"CMAKE_ARGS": QUICK}) / "darn"
+    assert "times live" in do(darn, "replay", TRACES[0], cwd=tmp_path)
+    assert "host memory" in do(darn, "info", env=ON_HOST, cwd=tmp_path)
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("the rest needs torch")
+    cache = {"DARN_CACHE_DIR": tmp_path / "cache"}
+    assert (
+        do(darn, "run", "env", "-u", "PYTHONPATH", darn.with_name("python"), "-c", BACKEND, env=cache)
+        == "darn"
+    )
 
 
 def test_a_separate_cmake_project_links_the_installed_library(prefix, tmp_path):
