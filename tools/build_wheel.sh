@@ -59,25 +59,16 @@ done
 # The parts differ only in their compiled modules, whose names include the version of Python.
 for part in "$work"/parts/*.whl; do $python -m wheel unpack --dest "$work/whole" "$part" >/dev/null; done
 whole=$(echo "$work"/whole/*)
-prebuilt=$whole/darn/prebuilt
-mkdir "$work/whole/adapters"
-CXX="$CXX $link -s" PYTHONPATH=$whole PYTHONDONTWRITEBYTECODE=1 DARN_CACHE_DIR=$work/adapters \
-  $python tools/build_adapters.py "$kept/torch-parts" "${torches[@]}" --copy-to "$work/whole/adapters"
-mv "$work/whole/adapters" "$prebuilt"
-
-# The adapters need three of torch's libraries, which are always loaded before them. Empty libraries of those names
-# let auditwheel follow every dependency, and keep it from copying torch into the wheel. No job loads them.
-mkdir "$prebuilt/stand-ins"
-for name in libc10.so libc10_cuda.so libtorch_cpu.so; do
-  $CC -shared -nostdlib -s -x c /dev/null -Wl,-soname,$name -o "$prebuilt/stand-ins/$name"
-done
-# shellcheck disable=SC2016
-for adapter in "$prebuilt"/*.so; do patchelf --set-rpath '$ORIGIN/../lib:$ORIGIN/stand-ins' "$adapter"; done
+mkdir "$whole/darn/prebuilt"
+CXX="$CXX $link -s -Wl,-rpath,\$ORIGIN/../lib" PYTHONPATH=$whole PYTHONDONTWRITEBYTECODE=1 DARN_CACHE_DIR=$work/adapters \
+  $python tools/build_adapters.py "$kept/torch-parts" "${torches[@]}" --copy-to "$whole/darn/prebuilt"
 
 rm "$work"/parts/*.whl
 $python -m wheel pack --dest-dir "$work/parts" "$whole" >/dev/null
 tags=$(printf 'cp%s\n' "${pythons[@]/./}" | paste -sd.)
 $python -m wheel tags --remove --python-tag "$tags" --abi-tag "$tags" "$work"/parts/*.whl >/dev/null
 rm -f dist/darn_alloc-*.whl
-auditwheel repair --plat "manylinux_2_28_$machine" --only-plat --wheel-dir dist "$work"/parts/*.whl
+# The driver and torch's libraries are the user's own, so they must not be copied into the wheel.
+auditwheel repair --exclude={libcuda.so.1,libc10.so,libc10_cuda.so,libtorch_cpu.so} \
+  --plat "manylinux_2_28_$machine" --only-plat --wheel-dir dist "$work"/parts/*.whl
 ls dist/*.whl

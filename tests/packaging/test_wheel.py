@@ -6,7 +6,6 @@ It runs with the torch that is installed here. DARN_TEST_TORCH="2.9.0 2.16.0" al
 import json
 import os
 import re
-import sys
 import zipfile
 
 import pytest
@@ -37,19 +36,18 @@ def bare(scripts, tmp_path):
     assert list(cache.glob("*.so")) == []
 
 
-def test_auditwheel_accepts_it_and_has_copied_no_library_in(wheel, tmp_path):
-    output(run([sys.executable, "-m", "pip", "install", "--target", tmp_path, "auditwheel"]))
-    shown = output(run([sys.executable, "-m", "auditwheel", "show", wheel], env={"PYTHONPATH": tmp_path}))
-    assert int(re.search(r'platform\s+tag:\s+"manylinux_2_(\d+)_', shown)[1]) <= 28
+def test_it_holds_no_library_but_darns_own(wheel):
+    """`make wheel` ends with `auditwheel repair`, which copies in any library that a system may lack."""
     with zipfile.ZipFile(wheel) as archive:
-        assert [name for name in archive.namelist() if ".libs/" in name] == []
+        libraries = [name for name in archive.namelist() if re.search(r"\.so\b", name)]
+    assert "darn/lib/libdarn_tap.so" in libraries
+    assert [name for name in libraries if not re.match("darn/(_|lib/libdarn|prebuilt/)", name)] == []
 
 
 @pytest.mark.parametrize("way", [("darn", "run"), ("darn", "run", "--check"), ("python", "-I")])
 def test_torch_runs_on_darn(way, bare):
-    program = f"{BACKEND}; print('stand-ins' in open('/proc/self/maps').read())"
-    done = bare(*way, "-c", program, env={"DARN": "1"})
-    assert (output(done).split(), done.stderr) == (["darn", "False"], "")
+    done = bare(*way, "-c", BACKEND, env={"DARN": "1"})
+    assert (output(done), done.stderr) == ("darn", "")
 
 
 def test_an_error_of_darns_reaches_python_through_torch(bare):
