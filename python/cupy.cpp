@@ -29,13 +29,21 @@ std::size_t to_size(nb::handle number) {
   return size;
 }
 
-darn_status try_allocate(int device, std::size_t size, darn_stream stream, void** block) {
+// The result has no block if memory has run out. `is_over_limit` then says whether CuPy's own limit was why.
+CupyMemory::Counted try_allocate(int device, std::size_t size, darn_stream stream, bool& is_over_limit) {
+  CupyMemory::Counted counted{nullptr, &CupyShare::of(device), CupyShare::rounded(size)};
+  is_over_limit = !counted.share->take(counted.bytes);
+  if (is_over_limit) return counted;
   const WithoutGil released;
-  return darn_allocate(device, size, stream, block);
+  const darn_status status = darn_allocate(device, size, stream, &counted.block);
+  if (status != DARN_OK) counted.share->give_back(counted.bytes);
+  if (status != DARN_OUT_OF_MEMORY) darn::detail::check(status);
+  return counted;
 }
 
-// `prepare` is called with a device before its first request. `refuse` is called with the device, the size
-// and darn's message when memory has run out, and raises CuPy's error.
+// `prepare` is called with a device before its first request. `refuse` raises CuPy's error when memory has
+// run out. It is called with the device, the size, and darn's message, which is None if CuPy's limit has
+// refused.
 class CupyAllocator {
  public:
   CupyAllocator(nb::handle cuda, nb::object prepare, nb::object refuse)
@@ -58,15 +66,16 @@ class CupyAllocator {
     nb::object stream = call(get_stream_, device_object);
     void* const handle = PyLong_AsVoidPtr(nb::getattr(stream, ptr_).ptr());
     if (handle == nullptr && PyErr_Occurred() != nullptr) nb::raise_python_error();
-    void* block = nullptr;
-    darn_status status = try_allocate(device, size, handle, &block);
-    if (status == DARN_OUT_OF_MEMORY) {  // CuPy's own pool also frees arrays that are only in cycles
+    bool is_over_limit = false;
+    CupyMemory::Counted counted = try_allocate(device, size, handle, is_over_limit);
+    if (counted.block == nullptr) {  // CuPy's own pool also frees arrays that are only in cycles
       nb::module_::import_("gc").attr("collect")();
-      status = try_allocate(device, size, handle, &block);
+      counted = try_allocate(device, size, handle, is_over_limit);
     }
-    if (status == DARN_OUT_OF_MEMORY) call(refuse_, device_object, size_object, nb::str(darn_last_error()));
-    darn::detail::check(status);
-    return call(make_pointer_, memory_.own(block, size_object, device_object, std::move(stream)), zero_);
+    if (counted.block == nullptr)
+      call(refuse_, device_object, size_object,
+           is_over_limit ? nb::none() : nb::object(nb::str(darn_last_error())));
+    return call(make_pointer_, memory_.own(counted, size_object, device_object, std::move(stream)), zero_);
   }
 
  private:
@@ -104,4 +113,6 @@ void define_cupy_allocator(nb::module_& module) {
     auto* allocator = new CupyAllocator(cuda, std::move(prepare), std::move(refuse));
     return nb::cpp_function([allocator](nb::handle size) { return allocator->allocate(size); });
   });
+  module.def("cupy_used_bytes", [](int device) { return CupyShare::of(device).used(); });
+  module.def("set_cupy_limit", [](int device, std::size_t bytes) { CupyShare::of(device).limit = bytes; });
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "blocks.hpp"
+#include "cupy_shares.hpp"
 
 // Makes instances of a subclass of cupy.cuda.BaseMemory that owns a block of darn's. The subclass is defined
 // here because one in Python, or an UnownedMemory and its owner, takes longer to make than the block does.
@@ -26,26 +27,40 @@ class CupyMemory {
     device_ = base.attr("device_id");
   }
 
-  // The result frees `block` when it is dropped, and keeps `stream` alive until then. A failure frees it too.
-  nanobind::object own(void* block, nanobind::handle size, nanobind::handle device,
+  // A block, and what it counts towards CuPy's share.
+  struct Counted {
+    void free() const {
+      if (block == nullptr) return;
+      free_with_gil(darn_free, block);
+      share->give_back(bytes);
+    }
+
+    void* block;
+    CupyShare* share;
+    std::size_t bytes;
+  };
+
+  // The result frees the block when it is dropped, and keeps `stream` alive until then. A failure frees it
+  // too.
+  nanobind::object own(const Counted& counted, nanobind::handle size, nanobind::handle device,
                        nanobind::object stream) const {
     auto* type = reinterpret_cast<PyTypeObject*>(type_.ptr());
     nanobind::object memory = nanobind::steal(type->tp_new(type, no_arguments_.ptr(), nullptr));
     if (!memory.is_valid()) {
-      free_with_gil(darn_free, block);
+      counted.free();
       nanobind::raise_python_error();
     }
-    fields_of(memory.ptr()) = {block, stream.release().ptr()};
-    set(memory, address_, nanobind::int_(reinterpret_cast<std::uintptr_t>(block)));
+    fields_of(memory.ptr()) = {counted, stream.release().ptr()};
+    set(memory, address_, nanobind::int_(reinterpret_cast<std::uintptr_t>(counted.block)));
     set(memory, size_, size);
     set(memory, device_, device);
     return memory;
   }
 
  private:
-  // They follow those of the base class. Both are null in an instance that a program has made by itself.
+  // They follow those of the base class. All are null in an instance that a program has made by itself.
   struct Fields {
-    void* block;
+    Counted counted;
     PyObject* stream;
   };
 
@@ -66,7 +81,7 @@ class CupyMemory {
     const bool base_drops_type = PyType_HasFeature(type->tp_base, Py_TPFLAGS_HEAPTYPE) != 0;
     type->tp_base->tp_dealloc(memory);
     if (!base_drops_type) Py_DECREF(type);
-    free_with_gil(darn_free, fields.block);
+    fields.counted.free();
     Py_XDECREF(fields.stream);
   }
 

@@ -148,6 +148,10 @@ NB_MODULE(_heap, module) {
   module.def("stats", device_stats, no_gil);
   module.def("pinned_stats", [] { return summarize(darn::pinned::stats()); });
   module.def("trim", trim, no_gil);
+  module.def("trim_device", [](int device) { darn::Device(device).trim(); }, no_gil);
+  module.def("trim_pinned", darn::pinned::trim, no_gil);
+  module.def("begin_plain", [] { darn::detail::check(darn_begin_plain()); }, no_gil);
+  module.def("end_plain", [] { darn::detail::check(darn_end_plain()); });
   module.def("begin_tag", [](const char* name) { darn::detail::check(darn_begin_tag(name)); }, no_gil);
   module.def("end_tag", [] { darn::detail::check(darn_end_tag()); });
   module.def("sleep", darn::sleep, no_gil);

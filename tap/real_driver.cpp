@@ -25,19 +25,27 @@ const char* own_path() {
   return self.dli_fname;
 }
 
+link_map* map_of(void* library) {
+  link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  return map;
+}
+
 // A library cannot both have the driver's soname and ask the loader for the driver by that name. So the tap
 // is linked under a name of its own, which lets the loader find the very driver that the program would have
 // got, and takes the driver's name here. The loader compares a wanted name with each library's soname, in the
 // order of loading, so the tap wins unless the driver was loaded before it.
+//
+// The loader looks the tap's dependencies up again for each library that needs the tap. So from now on the
+// tap names the driver by its path.
 void take_drivers_name(void* self) {
-  link_map* map = nullptr;
-  if (dlinfo(self, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return;
-  const auto first = [map](ElfW(Sxword) tag) {
-    ElfW(Dyn)* entry = map->l_ld;
+  const auto first = [entries = map_of(self)->l_ld](ElfW(Sxword) tag) -> auto& {
+    ElfW(Dyn)* entry = entries;
     while (entry->d_tag != tag) ++entry;
-    return entry;
+    return entry->d_un.d_val;
   };
-  first(DT_SONAME)->d_un.d_val = first(DT_NEEDED)->d_un.d_val;  // the driver is first on the link line
+  first(DT_SONAME) = first(DT_NEEDED);  // the driver is first on the link line
+  first(DT_NEEDED) = reinterpret_cast<std::uintptr_t>(map_of(driver)->l_name) - first(DT_STRTAB);
 }
 
 // The tap's own handle is opened by its path, because a lookup by soname would make the loader keep that

@@ -24,6 +24,7 @@ GROUPS = {
     "adapters": r"adapters/|bench/torch_player",
     "hip": r"src/driver/hip/",  # it has names in common with the CUDA backend
     "src": r"src/|python/",
+    "tap": r"tap/",
     "programs": r"tests/(fuzz/(?!main)|conformance/.*_test)|bench/",
     "api": r"tests/(api|compatibility)/",
     "tests": r"tests/(?!gpu).*_test\.cpp|tests/(model|support)/",
@@ -39,7 +40,7 @@ def python_tool(*arguments: str) -> Command:
 
 
 def sources(*suffixes: str) -> list[str]:
-    folders = ("adapters", "bench", "examples", "include", "python", "src", "tests")
+    folders = ("adapters", "bench", "examples", "include", "python", "src", "tap", "tests")
     paths = (path for folder in folders for path in sorted((ROOT / folder).rglob("*")))
     own = (path for path in paths if not path.is_relative_to(RELEASED))
     return [str(path.relative_to(ROOT)) for path in own if path.suffix in suffixes]

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "allocator.hpp"
+#include "plain.hpp"
 
 namespace darn::torch {
 namespace {
@@ -58,10 +59,21 @@ void* announce(void* block) {
   __builtin_unreachable();
 }
 
+[[gnu::noinline]] darn_status allocate_beside_saver(int device, size_t size, darn_stream stream,
+                                                    void** block) {
+  if (!saver_wants_memory()) return darn_allocate(device, size, stream, block);
+  if (const darn_status status = darn_begin_plain(); status != DARN_OK) return status;
+  const darn_status status = darn_allocate(device, size, stream, block);
+  darn_end_plain();
+  return status;
+}
+
 void* allocate_block(DeviceIndex device, size_t size, cudaStream_t stream) {
   void* block = nullptr;
-  if (const darn_status status = darn_allocate(device, size, stream, &block); status != DARN_OK)
-    refuse(status, device, size);
+  const darn_status status = saver_wants_memory == nullptr
+                                 ? darn_allocate(device, size, stream, &block)
+                                 : allocate_beside_saver(device, size, stream, &block);
+  if (status != DARN_OK) refuse(status, device, size);
   drop_callback_failure();
   return announce(block);
 }

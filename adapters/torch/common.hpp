@@ -5,6 +5,7 @@
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <exception>
@@ -19,6 +20,9 @@ namespace darn::torch {
 
 using c10::DeviceIndex;
 using c10::MempoolId_t;
+
+inline constexpr std::array kSettingsVariables{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF",
+                                               "PYTORCH_ALLOC_CONF"};
 
 inline PoolId to_darn(MempoolId_t pool) { return {pool.first, pool.second}; }
 inline MempoolId_t to_torch(PoolId pool) { return {pool.high, pool.low}; }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "allocator.hpp"
+#include "plain.hpp"
 
 namespace darn::torch {
 namespace {
@@ -58,6 +59,7 @@ void Allocator::init(int device_count) {
   std::string settings;
   try {
     settings = translate_settings();
+    follow_expandable_segments();
   } catch (const c10::Error&) {
     if (name_ != "cudaMallocAsync") throw;  // that backend starts whatever the other keys say
   }

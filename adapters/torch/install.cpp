@@ -9,7 +9,7 @@ namespace {
 
 // PyTorch asserts that a `backend:` in its settings equals the allocator's name, so darn answers to that.
 std::string choose_name() {
-  for (const char* variable : {"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF"}) {
+  for (const char* variable : kSettingsVariables) {
     if (c10::utils::get_env(variable).value_or("").find("backend") != std::string::npos)
       return caching::get()->name();
   }

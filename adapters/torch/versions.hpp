@@ -61,18 +61,21 @@ inline double configured_memory_fraction() {
 #endif
 }
 
+#if DARN_TORCH >= 210
+using Shared = c10::CachingAllocator::AcceleratorAllocatorConfig;
+#else
+using Shared = Config;
+#endif
+
+inline std::string last_settings() { return Shared::last_allocator_settings(); }
+
 // A snapshot repeats the user's settings, although darn needs few of them.
 inline caching::AllocatorConfigInfo configured_settings() {
-#if DARN_TORCH >= 210
-  using Shared = c10::CachingAllocator::AcceleratorAllocatorConfig;
-#else
-  using Shared = Config;
-#endif
   caching::AllocatorConfigInfo info{};
   info.garbage_collection_threshold = Shared::garbage_collection_threshold();
   info.max_split_size = Shared::max_split_size();
   info.roundup_power2_divisions = Shared::roundup_power2_divisions();
-  info.last_allocator_settings = Shared::last_allocator_settings();
+  info.last_allocator_settings = last_settings();
   info.pinned_num_register_threads = Config::pinned_num_register_threads();
   info.expandable_segments = Config::expandable_segments();
   info.release_lock_on_malloc = Config::release_lock_on_cudamalloc();

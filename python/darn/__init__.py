@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from . import torch as torch
     from ._errors import DarnError, OutOfMemoryError
     from ._memory import configure, pinned_stats, stats, trim, verify
+    from ._plain import plain
     from ._tags import sleep, tag, wake
 
     __version__: str
@@ -23,6 +24,7 @@ __all__ = [
     "OutOfMemoryError",
     "configure",
     "pinned_stats",
+    "plain",
     "sleep",
     "stats",
     "tag",
@@ -33,7 +35,7 @@ __all__ = [
 
 # Every Python process of a job imports this package as it starts, so each name is imported on its first use.
 _FRAMEWORKS = ("cupy", "numba", "torch")
-_HOMES = ("._errors", "._memory", "._tags")
+_HOMES = ("._errors", "._memory", "._plain", "._tags")
 
 if not TYPE_CHECKING:
 

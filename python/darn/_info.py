@@ -1,14 +1,20 @@
 """The text of `darn info`."""
 
-from . import _heap, _replay
+from . import _heap, _replay, _tap
 from ._errors import DarnError
 
 
 def report() -> str:
+    _tap.load()  # as a job would
     settings = _heap.settings()
     width = max(map(len, settings))
-    lines = [f"darn {_replay.version}", "", *_devices(), "", "Settings:"]
+    lines = [f"darn {_replay.version}", "", *_devices(), _tap_line(), "", "Settings:"]
     return "\n".join(lines + [f"  {key:{width}}  {value}" for key, value in settings.items()])
+
+
+def _tap_line() -> str:
+    why = _tap.why_absent()
+    return "The tap is in place." if why is None else f"The tap is not in place: {why}."
 
 
 def _devices() -> list[str]:

@@ -39,6 +39,7 @@ _LIBDARN: Signatures = {
     "darn_visit_settings": (c_uint, [_SettingVisitor, c_void_p]),
 }
 TORCH_ADAPTER: Signatures = {
+    "darn_torch_follow_settings": (None, []),
     "darn_torch_install": (c_char_p, []),
     "darn_torch_is_installed": (c_int, []),
     "darn_torch_make_plain": (c_char_p, [c_int, c_uint64, c_uint64]),

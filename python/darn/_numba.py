@@ -7,7 +7,7 @@ import weakref
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from . import _diagnosis, _heap, _nccl
+from . import _diagnosis, _heap, _nccl, _tap
 from ._errors import DarnError
 
 
@@ -34,9 +34,15 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
         return cuda.MemoryInfo(free=facts["free_bytes"], total=facts["total_bytes"])
 
     def get_ipc_handle(self, memory: cuda.MemoryPointer) -> cuda.IpcHandle:
-        if _heap.describe(self._device)["strategy"] == "stitch":
-            raise DarnError("Numba's IPC handles need plain segments; set DARN_CONFIG=strategy:segments")
-        return super().get_ipc_handle(memory)
+        try:
+            return super().get_ipc_handle(memory)
+        except driver.CudaAPIError as error:
+            if (why := _tap.why_absent()) is None:
+                raise
+            raise DarnError(
+                f"an IPC handle of darn's heap needs the tap, which is not in place: {why}. "
+                "An array that is made inside `with darn.plain():` needs no tap."
+            ) from error
 
     @functools.cached_property
     def _device(self) -> int:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-from . import _closing, _switches
+from . import _closing, _switches, _tap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def start() -> None:
     """Every route that turns darn on at a process's start ends here. A second call does nothing."""
     if _switches.is_turned_off(_switches.ACTIVE) or is_on():
         return
+    _tap.load()
     sys.meta_path.insert(0, _Finder())
     _closing.arrange()
     for name in _FRAMEWORKS.keys() & sys.modules.keys():

@@ -7,10 +7,9 @@ __all__ = ["install"]
 
 def install() -> None:
     """Makes darn CuPy's allocator of device and pinned memory. Earlier arrays stay with CuPy's pools."""
-    cuda = require("cupy.cuda", "CuPy", "cupy-cuda13x")
+    require("cupy.cuda", "CuPy", "cupy-cuda13x")
     from . import _cupy, _diagnosis, _nccl
 
     _nccl.set_defaults()
     _diagnosis.prepare()
-    cuda.set_allocator(_cupy.allocate)
-    cuda.set_pinned_memory_allocator(_cupy.allocate_pinned)
+    _cupy.install()

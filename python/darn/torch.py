@@ -38,7 +38,7 @@ def install() -> None:
     """
     global _adapter
     torch = require("torch", "PyTorch", "torch")
-    from . import _diagnosis, _fallback, _nccl, _torch_build
+    from . import _diagnosis, _fallback, _nccl, _plain, _torch_build
 
     with _lock:
         if is_installed():
@@ -53,6 +53,7 @@ def install() -> None:
                 raise DarnError(failure.decode(errors="replace"))
             if _adapter is None:
                 _diagnosis.mark_torch_steps()
+                _plain.follow_torch_settings(torch._C, adapter.darn_torch_follow_settings)
             _adapter = adapter
         _follow_settings(pinning=True)
 

@@ -29,9 +29,8 @@ Exporter::~Exporter() {
 
 Status Exporter::start() {
   DARN_LET(name, make_secret());
-  DARN_LET(doors, Doors::open(name));
+  DARN_TRY(doors_.open(name));
   name_ = name;
-  doors_ = std::move(doors);
   DARN_LET(server, start_thread([this] { serve(); }));
   server_ = std::move(server);
   return {};

@@ -78,7 +78,7 @@ Result<Address> Importer::import_pages(const PagesHandle& handle) {
     ++(import = earlier)->users;
   }
   const std::size_t whole = import->addresses.size();
-  if (status.ok() && (handle.offset > whole || handle.size > whole - handle.offset))
+  if (status.ok() && (handle.offset >= whole || handle.size > whole - handle.offset))
     status = {DARN_INVALID_ARGUMENT, "the handle is damaged: its block lies outside its pages"};
 
   const Address base = import->addresses.begin + handle.offset;

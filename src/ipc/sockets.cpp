@@ -84,18 +84,18 @@ Status socket_failure(const char* call, int error) {
   return {DARN_UNAVAILABLE, concat(call, " failed: ", std::generic_category().message(error))};
 }
 
-Result<Doors> Doors::open(const Secret& exporter) {
+Doors::~Doors() { unlink(path_.c_str()); }
+
+Status Doors::open(const Secret& exporter) {
   const auto [abstract, in_folder] = SocketAddress::of(exporter);
   DARN_LET(first, listen_at(abstract));
-  Doors doors;
-  doors.abstract_ = std::move(first);
+  abstract_ = std::move(first);
   remove_dead_sockets();
   if (Result<Descriptor> second = listen_at(in_folder); second.ok()) {
-    doors.in_folder_ = std::move(*second);
-    doors.path_ = in_folder.address.sun_path;
-    remove_at_exit(doors.path_);
+    in_folder_ = std::move(*second);
+    remove_at_exit(path_ = in_folder.address.sun_path);
   }
-  return doors;
+  return {};
 }
 
 const Descriptor& Doors::await_caller() const {
@@ -104,9 +104,6 @@ const Descriptor& Doors::await_caller() const {
   return sockets[1].revents != 0 ? in_folder_ : abstract_;
 }
 
-void Doors::close() const {
-  shutdown(abstract_.get(), SHUT_RDWR);
-  unlink(path_.c_str());
-}
+void Doors::close() const { shutdown(abstract_.get(), SHUT_RDWR); }
 
 }  // namespace darn::core

@@ -41,7 +41,12 @@ Result<ssize_t> attempt(const char* name, Call call) {
 // The listening sockets of one exporter.
 class Doors {
  public:
-  static Result<Doors> open(const Secret& exporter);
+  Doors() = default;
+  ~Doors();
+  Doors(const Doors&) = delete;
+  Doors& operator=(const Doors&) = delete;
+
+  Status open(const Secret& exporter);
 
   // Waits until an importer is at one of the sockets, or close() has been called, and returns that socket.
   const Descriptor& await_caller() const;

@@ -1,5 +1,6 @@
 """These tests run under darn. With DARN_TEST_NATIVE=1 they run under PyTorch's own allocator instead, which
-shows that both behave alike; those marked `darn_only` are then skipped."""
+shows that both behave alike; those marked `darn_only` are then skipped. With DARN_CONFIG=tap:off they
+run without the tap, and those marked `needs_tap` are skipped."""
 
 import gc
 import os
@@ -7,11 +8,16 @@ import sys
 
 import pytest
 
+from darn import _tap
+
 NATIVE = os.environ.get("DARN_TEST_NATIVE") == "1"
+if not NATIVE:
+    _tap.load()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "darn_only: checks something that PyTorch's allocator does not do")
+    config.addinivalue_line("markers", "needs_tap: checks something that darn does only with the tap")
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +37,12 @@ def torch():
 def _empty_heap(torch, request):
     if NATIVE and request.node.get_closest_marker("darn_only"):
         pytest.skip("only darn does this")
+    if (
+        not NATIVE
+        and request.node.get_closest_marker("needs_tap")
+        and os.environ.get("DARN_CONFIG") == "tap:off"
+    ):
+        pytest.skip("the tap is off")
     sys.last_traceback = sys.last_value = sys.last_exc = None  # a failed test's tensors
     gc.collect()
     torch.cuda.synchronize()

@@ -48,9 +48,9 @@ with cupy.cuda.Stream(non_blocking=True) as stream:
 try:
     cupy.empty(1 << 42, "uint8")
 except cupy.cuda.memory.OutOfMemoryError as error:
-    print("Tried to allocate" in str(error), cupy.get_default_memory_pool().total_bytes())
+    print("Tried to allocate" in str(error), cupy.get_default_memory_pool().used_bytes() >= x.nbytes)
 """
-    assert run_on_darn(program) == ["True", "True", "0", "True", "1048576", "9000", "True", "0"]
+    assert run_on_darn(program) == ["True", "True", "0", "True", "1048576", "9000", "True", "True"]
 
 
 def test_jax_borrows_a_tensor_without_a_copy():
@@ -90,6 +90,6 @@ print(result.copy_to_host()[0], cuda.current_context().get_memory_info().total >
 try:
     result.get_ipc_handle()
 except darn.DarnError as error:
-    print("strategy:segments" in str(error))
+    print("needs the tap" in str(error))
 """
-    assert run_on_darn(program) == ["8704", "0", "1.0", "True", "True"]
+    assert run_on_darn(program, env={"DARN_CONFIG": "tap:off"}) == ["8704", "0", "1.0", "True", "True"]

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 
 #include "driver/host/host_driver.hpp"
@@ -84,9 +85,131 @@ TEST_F(Sharing, AnImportOutlivesItsExporterButANewOneIsRefused) {
   EXPECT_TRUE(importer().importer.import(first).ok());
 }
 
+bool is_mapped(Address address) { return msync(to_pointer(address), 1, MS_ASYNC) == 0; }
+
+TEST_F(Sharing, AClosedImportIsKeptUntilTheExporterReleasesItsPages) {
+  const Address block = allocate(8 * kMiB);
+  const std::string handle = handle_of(must(exporter_->export_block(block)));
+  const Address base = must(importer().importer.import(handle));
+  const auto mapped = [this] { return host_calls(*importer().driver)->pages_mapped; };
+  const auto first = mapped();
+  must(importer().importer.close(base));
+  must(importer().reclaimer.trim());
+
+  must(exporter_->free(block));
+  EXPECT_EQ(handle_of(must(exporter_->export_block(allocate(8 * kMiB)))), handle);
+  EXPECT_EQ(must(importer().importer.import(handle)), base);
+  EXPECT_EQ(mapped(), first);
+  must(importer().importer.close(base));
+
+  must(exporter_->free(block));
+  EXPECT_TRUE(is_mapped(base));
+  must(must(exporter_->device(0))->reclaimer.trim());
+  EXPECT_FALSE(is_mapped(base));
+}
+
+TEST_F(Sharing, ACachedImportOfAFreedBlockIsRefused) {
+  const Address block = allocate(8 * kMiB);
+  const std::string handle = handle_of(must(exporter_->export_block(block)));
+  must(importer().importer.close(must(importer().importer.import(handle))));
+  must(exporter_->free(block));
+  EXPECT_THAT(importer().importer.import(handle).message(), HasSubstr("has freed that memory"));
+}
+
+TEST_F(Sharing, AnImportThatWasOpenAtItsRecallGoesAtItsClose) {
+  const Address block = allocate(8 * kMiB);
+  const Address base = must(importer().importer.import(handle_of(must(exporter_->export_block(block)))));
+  must(exporter_->free(block));
+  must(must(exporter_->device(0))->reclaimer.trim());
+  EXPECT_TRUE(is_mapped(base));
+  must(importer().importer.close(base));
+  EXPECT_FALSE(is_mapped(base));
+}
+
+TEST_F(Sharing, ATagSleepsOnceItsReceiverHasLetGo) {
+  must(exporter_->begin_tag("weights"));
+  const Address block = allocate(8 * kMiB);
+  must(exporter_->end_tag());
+  for (const char round : {'a', 'b'}) {
+    byte_at(block) = round;
+    const std::string handle = handle_of(must(exporter_->export_block(block)));
+    EXPECT_THAT(exporter_->sleep("weights", true).message(), HasSubstr("is exported"));
+    const Address base = must(importer().importer.import(handle));
+    EXPECT_THAT(exporter_->sleep("weights", true).message(), HasSubstr("is exported"));
+    EXPECT_EQ(byte_at(base), round);
+    must(importer().importer.close(base));
+    must(exporter_->sleep("weights", true));
+    const HostCalls calls = *host_calls(*importer().driver);
+    EXPECT_EQ(calls.pages_unmapped, calls.pages_mapped);
+    must(exporter_->wake("weights"));
+    EXPECT_FALSE(importer().importer.import(handle).ok());
+  }
+}
+
+TEST_F(Sharing, AReceiverThatIsStuckDelaysOneTrimAndCatchesUpLater) {
+  std::vector<Address> blocks;
+  std::vector<Address> bases;
+  for (int i = 0; i < 3; ++i) {
+    const std::string handle =
+        handle_of(must(exporter_->export_block(blocks.emplace_back(allocate(8 * kMiB)))));
+    must(importer().importer.close(bases.emplace_back(must(importer().importer.import(handle)))));
+  }
+  const auto release = [&](std::size_t i) {
+    must(exporter_->free(blocks[i]));
+    must(must(exporter_->device(0))->reclaimer.trim());
+  };
+  importer_.gate().hold();
+  release(0);
+  release(1);
+  EXPECT_TRUE(is_mapped(bases[0]));
+  must(importer_.gate().resume());
+  release(2);
+  for (int i = 0; i < 6000 && std::ranges::any_of(bases, is_mapped); ++i) std::this_thread::sleep_for(10ms);
+  EXPECT_TRUE(std::ranges::none_of(bases, is_mapped));
+}
+
+// darn 0.1 sends the token alone, and never says when it lets go.
+TEST_F(Sharing, AnImporterOfTheFirstReleaseIsServedButKeepsATagAwake) {
+  must(exporter_->begin_tag("weights"));
+  const PagesHandle handle =
+      must(PagesHandle::decode(handle_of(must(exporter_->export_block(allocate(kKiB))))));
+  must(exporter_->end_tag());
+  const Descriptor socket = must(open_socket());
+  const SocketAddress address = SocketAddress::of(handle.exporter).front();
+  ASSERT_EQ(connect(socket.get(), address.get(), address.size), 0);
+  ASSERT_EQ(send(socket.get(), handle.token.data(), handle.token.size(), 0), 16);
+  std::uint64_t total_bytes = 0;
+  recv(socket.get(), &total_bytes, sizeof total_bytes, 0);
+  EXPECT_EQ(total_bytes, kGranule);
+  EXPECT_THAT(exporter_->sleep("weights", false).message(), HasSubstr("is exported"));
+}
+
+TEST_F(Sharing, AHandleThatNamesABlockBeyondItsPagesIsRefused) {
+  PagesHandle forged = must(PagesHandle::decode(handle_of(must(exporter_->export_block(allocate(kKiB))))));
+  for (const auto& [offset, size] :
+       {std::pair{kGranule, kKiB}, {kKiB, kGranule}, {SIZE_MAX, 2}, {kGranule, 0}}) {
+    forged.offset = offset;
+    forged.size = size;
+    const SegmentHandle bytes = forged.encode_as_drivers();
+    EXPECT_THAT(importer().importer.import({bytes.data(), bytes.size()}).message(),
+                HasSubstr("outside its pages"));
+  }
+}
+
+TEST_F(Sharing, TheSocketsFileIsPrivateAndGoesWithItsExporter) {
+  const PagesHandle handle =
+      must(PagesHandle::decode(handle_of(must(exporter_->export_block(allocate(kKiB))))));
+  const std::filesystem::path file = SocketAddress::of(handle.exporter).back().address.sun_path;
+  using std::filesystem::perms;
+  EXPECT_EQ(std::filesystem::status(file).permissions(), perms::owner_read | perms::owner_write);
+  exporter_.reset();
+  EXPECT_FALSE(std::filesystem::exists(file));
+}
+
 TEST_F(Sharing, AnExporterThatDoesNotAnswerIsAnErrorInTimeDespiteSignalsAndDelaysNoOtherImport) {
   const PagesHandle handle{must(make_secret()), must(make_secret())};
-  const Doors deaf = must(Doors::open(handle.exporter));
+  Doors deaf;
+  must(deaf.open(handle.exporter));
   const auto earlier_handler = std::signal(SIGUSR1, [](int /*signal*/) {});
   std::atomic<bool> waiting{true};
   std::thread waiter([&] {
@@ -134,7 +257,8 @@ TEST_F(Sharing, ADamagedNewerOrInventedHandleIsRefused) {
 TEST_F(Sharing, AnotherUserIsRefused) {
   if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
   const Secret name = must(make_secret());
-  const Doors doors = must(Doors::open(name));
+  Doors doors;
+  must(doors.open(name));
   const pid_t child = fork();
   if (child == 0) {
     constexpr uid_t kNobody = 65534;

@@ -23,7 +23,9 @@ Model::Options Model::Options::choose(Choices& choices) {
   options.gpu.quirks.queries_touch_streams = options.gpu.quirks.waits_break_all_captures = choices.one_in(4);
   options.settings.check = choices.one_in(8);
   options.settings.check_quarantine = 32 * kMiB;
-  options.settings.pending_budget = choices.below(4) * 32 * kMiB;
+  const std::size_t two_choices = choices.below(8);
+  options.settings.pending_budget = two_choices % 4 * 32 * kMiB;
+  options.gpu.tapped = two_choices >= 4;
   options.settings.pinned_idle_limit = {.bytes = choices.below(4) * 4 * kMiB};
   options.settings.bins = {.growth = 4, .largest = 12, .most_cached = 64 * kMiB};
   if (choices.one_in(2)) options.settings.view_limits = {.views = 4, .mappings = 64};
@@ -97,6 +99,9 @@ void Model::step(Gpu& gpu) {
   if (dice < (gpu.capture == nullptr ? 220 : 238)) return step_capture(gpu);
   if (dice < 228) return allocate(gpu);
   if (dice < 229) return capture_without_route(gpu);
+  if (dice < 230 && options_.gpu.tapped && choices_.one_in(2))
+    return void(successes_["room for a neighbour"] +=
+                gpu.fake.listener->make_room(gpu.ordinal, kMiB) ? 1 : 0);
   if (dice < 230) return refuse_first_request(gpu);
   if (dice < 244) return use_pool(gpu);
   if (dice < 246) return check_statistics(gpu);

@@ -60,6 +60,20 @@ TEST(Model, AndWithOtherSettingsAndDrivers) {
   }
 }
 
+TEST(Model, AndWithTheTap) {
+  std::int64_t rooms = 0;
+  for (unsigned seed = 1; seed <= seeds(); ++seed) {
+    const auto bytes = random_bytes(seed, 20'000);
+    Model::Options options{.injects_failures = seed % 2 == 0};
+    options.gpu.tapped = true;
+    Model model(Choices(bytes), options);
+    ASSERT_THAT(model.run(), IsEmpty()) << "seed " << seed;
+    rooms +=
+        model.successes().contains("room for a neighbour") ? model.successes().at("room for a neighbour") : 0;
+  }
+  EXPECT_GT(rooms, 5);
+}
+
 TEST(Model, AndWithBatchedFreesAndATracker) {
   int batches = 0;
   for (unsigned seed = 1; seed <= 2 * seeds(); ++seed) {
@@ -83,8 +97,11 @@ TEST(Model, PassesWhatTheFuzzerHasFound) {
     std::ifstream file(finding.path(), std::ios::binary);
     const std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(file), {});
     Choices choices(bytes);
-    const Model::Options options = Model::Options::choose(choices);
-    EXPECT_THAT(Model(choices, options).run(), IsEmpty()) << finding.path();
+    Model::Options options = Model::Options::choose(choices);
+    for (const bool tapped : {false, true}) {
+      options.gpu.tapped = tapped;
+      EXPECT_THAT(Model(choices, options).run(), IsEmpty()) << finding.path();
+    }
   }
 }
 

@@ -30,6 +30,12 @@ class Current(threading.local):
 current = Current()
 cupy.cuda.runtime.getDevice = lambda: current.device
 cupy.cuda.get_current_stream = lambda device: current.stream
+class FormerPool:  # CuPy's own would ask the GPU
+    limit = 0
+    def set_limit(self, size, fraction): self.limit = size
+    def get_limit(self): return self.limit
+    used_bytes = free_bytes = free_all_blocks = lambda *_: 0
+cupy._default_memory_pool = FormerPool()
 from darn import _cupy, _heap
 """
 
@@ -116,6 +122,31 @@ except cupy.cuda.memory.OutOfMemoryError as error:
     print("Tried to allocate" in str(pickle.loads(pickle.dumps(error))))
 """
     assert run_without_a_gpu(program, {"DARN_CONFIG": "backend:host,limit:64M"}).split() == ["48", "True"]
+
+
+@needs("cupy")
+def test_cupys_controls_are_for_its_own_share_of_the_heap():
+    program = """
+darn.cupy.install()
+pool, others = cupy.get_default_memory_pool(), _heap.allocate(0, 64 << 20, 0, None)
+pool.set_limit(32 << 20)
+def fits(size):
+    with contextlib.suppress(cupy.cuda.memory.OutOfMemoryError):
+        return bool(pool.malloc(size << 20))
+    return False
+kept = cupy.cuda.alloc(1000)
+print([fits(size) for size in (16, 24, 32, 1 << 40)], pool.used_bytes(), pool.total_bytes() >> 20)
+pool.free_all_blocks()
+print(pool.total_bytes(), pool.n_free_blocks())
+pool.set_limit(0)
+del kept
+print(fits(100), pool.used_bytes())
+"""
+    assert run_without_a_gpu(program).splitlines() == [
+        "[True, True, False, False] 1024 24",
+        "1024 0",
+        "True 0",
+    ]
 
 
 MANAGER = """

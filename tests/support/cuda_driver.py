@@ -14,8 +14,12 @@ def _library():
     return ctypes.CDLL("libcuda.so.1")
 
 
+def attempt(name, *arguments):
+    return getattr(_library(), name)(*arguments)
+
+
 def call(name, *arguments):
-    if code := getattr(_library(), name)(*arguments):
+    if code := attempt(name, *arguments):
         raise RuntimeError(f"{name} returned {code}")
 
 
@@ -83,3 +87,42 @@ def conditional_body(outer, inner, mode=THREAD_LOCAL):
     call("cuStreamBeginCaptureToGraph", c_void_p(inner.cuda_stream), body, None, None, c_size_t(0), mode)
     yield
     _end_capture(inner)
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 64),)
+
+
+BUFFER_ID, IPC_CAPABLE, RANGE_START, RANGE_SIZE = 7, 10, 11, 12
+
+
+def address_range(address):
+    base, size = c_uint64(), c_size_t()
+    call("cuMemGetAddressRange_v2", byref(base), byref(size), c_uint64(address))
+    return base.value, size.value
+
+
+def attribute(address, which):
+    value = c_uint64()
+    call("cuPointerGetAttribute", byref(value), which, c_uint64(address))
+    return value.value
+
+
+def looks_mapped(address):
+    """NCCL's and SGLang's way to tell memory of cuMemCreate's from cudaMalloc's."""
+    return attempt("cuMemRetainAllocationHandle", byref(c_uint64()), c_void_p(address)) == 0
+
+
+def ipc_handle(address):
+    """The handle of the allocation around `address`, and the offset in it."""
+    handle, base = IpcHandle(), attribute(address, RANGE_START)
+    call("cuIpcGetMemHandle", byref(handle), c_uint64(base))
+    return bytes(handle), address - base
+
+
+def ipc_open(handle):
+    return make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), 1).value
+
+
+def ipc_close(base):
+    call("cuIpcCloseMemHandle", c_uint64(base))
