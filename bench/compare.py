@@ -111,6 +111,14 @@ def mixed(options: Options) -> Results:
     return run_each(options, IN_TORCH[:2], {"mixed": [BENCH.parent / "examples/mixed.py"]})
 
 
+def serving(options: Options) -> Results:
+    commands: dict[str, Sequence[object]] = {
+        "weight_sync": [BENCH / "weight_sync.py"],
+        "colocated_rl": [BENCH.parent / "examples/colocated_rl.py"],
+    }
+    return run_each(options, IN_TORCH[:2], commands)
+
+
 def describe_machine() -> str:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader", "--id=0"]
     try:
@@ -130,7 +138,7 @@ def describe_machine() -> str:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (traces, tight, shapes, bare, jobs, checked, cases, long, pinned, mixed)
+        for part in (traces, tight, shapes, bare, jobs, checked, cases, long, pinned, mixed, serving)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

@@ -66,6 +66,10 @@ ROW_LABELS = {
     # examples/mixed.py
     "right": "the results are correct",
     "held_mib": "peak growth of the GPU's memory in use, MiB",
+    # weight_sync.py and examples/colocated_rl.py
+    "weight_sync": "Receiving",
+    "colocated_rl": "RL",
+    "trainer_peak_mib": "the trainer's peak reserved, MiB",
     # pinned.py
     "batches_pinned_over_live": "batches: peak pinned over peak live",
     "batches_resident_over_live": "batches: growth of resident memory over peak live",

@@ -178,7 +178,7 @@ def main() -> None:
     for name, rounds in seen.items():
         ms, mib = (round(statistics.median(values)) for values in zip(*rounds[1:] or rounds, strict=True))
         print(f"{name:14}{ms:6,} ms {mib:8,} MiB")
-        figures |= {f"{name}: ms": ms, f"{name}: mib": mib}
+        figures |= {f"{name}, ms": ms, f"in use after {name}, MiB": mib}
     print(json.dumps(figures))
 
 

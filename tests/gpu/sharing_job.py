@@ -25,7 +25,7 @@ def receive(inbox, outbox):
 
 def main():
     if sys.argv[1] == "plain-receiver":
-        os.environ.pop("PYTHONPATH", None)
+        os.environ["DARN"] = "0"
     context = mp.get_context("spawn")
     inbox, outbox = context.Queue(), context.Queue()
     receiver = context.Process(target=receive, args=(inbox, outbox))
