@@ -2,7 +2,7 @@
 # Builds, tests and measures darn on a machine with a GPU. It needs no network where the packages are
 # installed already. Each part has a time limit, and a failure does not stop the rest.
 #
-#   tools/gpu_check.sh [PART ...]     parts: tests native ecosystem differential cpp demo soak, and those of bench/compare.py
+#   tools/gpu_check.sh [PART ...]     parts: tests untapped native ecosystem differential cpp demo soak, and those of bench/compare.py
 #
 # BENCH_OPTIONS goes to bench/compare.py, and TEST_OPTIONS to pytest. SOAK_SECONDS is 300 by default.
 set -uo pipefail
@@ -26,10 +26,11 @@ part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
 apart=(--ignore=tests/gpu/ecosystem --ignore=tests/gpu/differential)
 read -ra bench_options <<<"${BENCH_OPTIONS:-}"
 read -ra test_options <<<"${TEST_OPTIONS:-}"
-[ $# -gt 0 ] || set -- tests native ecosystem differential cpp demo soak traces tight shapes bare jobs checked cases long pinned mixed serving
+[ $# -gt 0 ] || set -- tests untapped native ecosystem differential cpp demo soak traces tight shapes bare jobs checked cases long pinned mixed serving
 for name; do
   case $name in
     tests) part tests 400 python -m pytest -q --tb=short tests/gpu "${apart[@]}" "${test_options[@]}" ;;
+    untapped) part untapped 400 env DARN_CONFIG=tap:off python -m pytest -q --tb=short tests/gpu "${apart[@]}" "${test_options[@]}" ;;
     native) part native 300 env DARN_TEST_NATIVE=1 python -m pytest -q --tb=short tests/gpu "${apart[@]}" "${test_options[@]}" ;;
     ecosystem) part ecosystem 150 python -m pytest -q --tb=short tests/gpu/ecosystem ;;
     differential) part differential 300 python -m pytest -q -s --tb=short tests/gpu/differential ;;
