@@ -18,7 +18,7 @@ provide() {
   conda=$(command -v micromamba mamba conda | head -1) || true
   [ -n "$conda" ] || { echo "make wheel needs micromamba, mamba or conda, to get its compiler." >&2; exit 1; }
   rm -rf "$folder"
-  "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
+  "$conda" create --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >/dev/null
   echo "$*" >"$folder/provided"
 }
 
@@ -48,7 +48,7 @@ sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/compiler/lib/gcc/*/*/specs
 export CC=$triple-gcc CXX=$triple-g++ CMAKE_GENERATOR=Ninja CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
 for version in "${pythons[@]}"; do
   echo "Building darn for Python $version"
-  provide "python$version" "python=$version" python-gil pip
+  provide "python$version" "python=$version" pip
   pip=("$tools/python$version/bin/python" -m pip --quiet)
   "${pip[@]}" install "${requirements[@]}"
   LDFLAGS=$link "${pip[@]}" wheel . --no-deps --no-build-isolation --wheel-dir "$work/parts" \

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from . import _build, _library, _switches, _torch_build
+from . import _build, _library, _switches, _tap, _torch_build
 from ._errors import DarnError
 
 _REINSTALL = "Reinstall darn with pip, in the environment that runs the job."
@@ -65,9 +65,10 @@ def examine() -> list[Finding]:
     findings += [_activation(), _library_and_settings()]
     if findings[-1].status == "problem":
         return findings
+    tap = _tap_in_place()  # before anything loads the driver
     driver, (framework, torch) = _driver(), _torch()
     adapter = _adapter(torch) if torch else Finding("adapter", "skipped", "there is no torch to adapt")
-    findings += [driver, framework, _cache(torch), adapter]
+    findings += [driver, tap, framework, _cache(torch), adapter]
     return [*findings, _trial(adapter.status == "ok", driver.status == "ok")]
 
 
@@ -164,6 +165,21 @@ def _library_and_settings() -> Finding:
     except DarnError as error:
         return Finding("settings", "problem", str(error), "Correct DARN_CONFIG, or unset it.")
     return Finding("library", "ok", f"darn {version}, in {_library.PACKAGE}")
+
+
+def _tap_in_place() -> Finding:
+    """A job runs without the tap too, so its absence is only a warning."""
+    _tap.load()
+    why = _tap.why_absent()
+    if why is None:
+        return Finding("tap", "ok", "it is in place")
+    if why == _tap.NO_DRIVER:
+        return Finding("tap", "skipped", why)
+    remedy = (
+        "Libraries that take IPC handles need it. Remove tap:off from DARN_CONFIG, and anything that loads the "
+        "driver from LD_PRELOAD; or else use DARN_CONFIG=plain_blocks:on."
+    )
+    return Finding("tap", "warning", f"it is not in place: {why}", remedy)
 
 
 def _driver() -> Finding:

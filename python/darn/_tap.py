@@ -14,6 +14,7 @@ _DRIVER = "libcuda.so.1"
 _LINK = "darn_tap_link_1"
 _TAP = os.path.join(os.path.dirname(os.path.realpath(__file__)), "lib", "libdarn_tap.so")  # noqa: PTH118, PTH120
 
+NO_DRIVER = "there is no NVIDIA driver"
 _absence = "nothing loaded it before the program started; use `darn run`, or set DARN=1"
 
 
@@ -27,7 +28,7 @@ def load() -> None:
         _absence = "the driver was loaded before it, as by LD_PRELOAD"
     except OSError as error:
         if str(error).startswith(f"{_DRIVER}: cannot open"):
-            _absence = "there is no NVIDIA driver"
+            _absence = NO_DRIVER
             return
         _absence = f"it cannot be loaded ({error}); reinstall darn"
     if not _is_loaded():

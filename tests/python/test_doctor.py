@@ -90,3 +90,12 @@ def test_a_preloaded_library_is_named_only_if_it_hooks_allocation(function, warn
     source, hook = write(tmp_path / "hook.c", f"int {function}(void) {{ return 0; }}"), tmp_path / "hook.so"
     output(run(["cc", "-shared", "-fPIC", source, "-o", hook]))
     assert ("preloads" in details(examine(with_torch(tmp_path) | {"LD_PRELOAD": hook}), "warning")) == warns
+
+
+def test_the_tap_is_in_place_unless_the_driver_is_preloaded_or_the_setting_is_off(tmp_path):
+    driver = tmp_path / "libcuda.so.1"
+    output(run(["cc", "-shared", write(tmp_path / "empty.c", ""), "-Wl,-soname,libcuda.so.1", "-o", driver]))
+    usual = with_torch(tmp_path) | {"LD_LIBRARY_PATH": tmp_path}
+    assert "tap" in details(examine(usual), "ok")
+    assert "loaded before it" in details(examine(usual | {"LD_PRELOAD": driver}), "warning")["tap"]
+    assert "is off" in details(examine(usual | {"DARN_CONFIG": "backend:host,tap:off"}), "warning")["tap"]
