@@ -176,8 +176,8 @@ def _tap_in_place() -> Finding:
     if why == _tap.NO_DRIVER:
         return Finding("tap", "skipped", why)
     remedy = (
-        "Libraries that take IPC handles need it. Remove tap:off from DARN_CONFIG, and anything that loads the "
-        "driver from LD_PRELOAD; or else use DARN_CONFIG=plain_blocks:on."
+        "Libraries that take IPC handles need it. Remove tap:off from DARN_CONFIG, and anything that loads "
+        "the driver from LD_PRELOAD; or else use DARN_CONFIG=plain_blocks:on."
     )
     return Finding("tap", "warning", f"it is not in place: {why}", remedy)
 

@@ -53,6 +53,8 @@ def _environment(check: bool, quiet: bool) -> dict[str, str]:
         is_loaded = bool(_library.load())
     if is_loaded:
         _library.check_settings()
+    else:
+        os.environ[_switches.ACTIVE] = "0"
 
     boot = str(_library.PACKAGE / "_boot")
     inherited = os.environ.get("PYTHONPATH")
