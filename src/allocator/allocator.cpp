@@ -68,6 +68,10 @@ Result<DeviceAllocator*> Allocator::open_device(int ordinal) {
     if (const auto others = open_devices();
         !others.empty() && created->driver->quirks().waits_break_all_captures)
       created->timeline.share_captures_with(others.front()->timeline);
+    if (journal_ != nullptr) {
+      DARN_LET(memory, created->driver->memory_info());
+      journal_->write_lines(concat("room ", ordinal, " ", memory.free, "\n"));
+    }
     if (slot.limit) created->set_limit(*slot.limit);
     slot.owner = std::move(created);
     slot.owner->set_hooks(hooks_.back(), false);

@@ -114,6 +114,7 @@ class Allocator {
   void set_history(const darn_history_options& options);
   void add_callbacks(const darn_callbacks& callbacks);
   void keep_journal(std::unique_ptr<Journal> journal);  // once at most
+  Journal* journal() const { return journal_.get(); }
 
  private:
   struct Slot {

@@ -118,7 +118,11 @@ darn_status darn_end_capture(int device) noexcept {
 }
 
 darn_status darn_trim(int device) noexcept {
-  return with_used_device(device, [](DeviceAllocator& target) { return target.reclaimer.trim(); });
+  return with_used_device(device, [](DeviceAllocator& target) {
+    if (Journal* journal = target.events.hooks().journal)
+      journal->write_lines(concat("trim ", target.ordinal, "\n"));
+    return target.reclaimer.trim();
+  });
 }
 
 darn_status darn_set_limit(int device, size_t bytes) noexcept {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 
 #include "base/descriptor.hpp"
@@ -20,11 +21,16 @@ namespace darn::core {
 //
 // The format is private to the launcher. The first line is "darn journal 1 " and an `Ending`. The others are:
 //
-//   ACTION DEVICE ADDRESS SIZE STREAM PRIVATE STACK MICROSECONDS   an event, with its action's number
-//   stack NUMBER                                                   then a tab before each frame
-//   pages DEVICE ADDRESS SIZE ...                                  the homes of the device's newest block
-//   limit DEVICE BYTES                                             the limit at the device's newest failure
-//   step                                                           written by Python, as a step ends
+//   ACTION DEVICE ADDRESS SIZE STREAM PRIVATE STACK MICROSECONDS [LABEL]   an event, with its action's number
+//   stack NUMBER                    then a tab before each frame
+//   label NUMBER                    then a tab and the label's text
+//   pages DEVICE ADDRESS SIZE ...   the homes of the device's newest block
+//   limit DEVICE BYTES              the limit at the device's newest failure
+//   scratch DEVICE                  the operator that allocated the device's last freed block also freed it
+//   room DEVICE BYTES               what the device had free when darn opened it
+//   trim DEVICE                     the program asked for a trim
+//
+// The Python package adds lines of its own, which darn/_explain/journals.py describes.
 class Journal {
  public:
   // Starts the file in `folder` that is named after this process. It will hold at most `limit` bytes.
@@ -37,6 +43,12 @@ class Journal {
   // stack writer, so no lock may be held.
   void note_stack();
 
+  void write_lines(std::string_view lines);
+
+  // See darn/private.h.
+  static void label_request(const char* label);
+  static void mark_operator(bool enters);
+
   // Says which heap ranges lie behind a stitched block. Call it right after the block's event, under the same
   // hold of the device lock.
   void note_homes(int device, std::span<const Range> homes);
@@ -44,8 +56,11 @@ class Journal {
  private:
   enum class Ending : char { kNone = '-', kLimit = 'L', kLowDisk = 'D', kFailedWrite = 'W' };
 
-  void write_line(const std::string& line);
-  void append(const std::string& line) DARN_REQUIRES(mutex_);
+  using Numbers = std::unordered_map<std::string, std::size_t>;
+
+  void write_event(const darn_event& event);
+  std::size_t number_of(std::string text, const char* word, Numbers& known) DARN_REQUIRES(mutex_);
+  void append(std::string_view lines) DARN_REQUIRES(mutex_);
   bool disk_is_low() DARN_REQUIRES(mutex_);
   void end(Ending ending, const std::string& cause) DARN_REQUIRES(mutex_);
 
@@ -54,7 +69,8 @@ class Journal {
   Descriptor file_ DARN_GUARDED_BY(mutex_);
   std::size_t written_ DARN_GUARDED_BY(mutex_) = 0;
   std::size_t next_look_at_disk_ DARN_GUARDED_BY(mutex_) = 0;
-  std::unordered_map<std::string, std::size_t> stacks_ DARN_GUARDED_BY(mutex_);
+  Numbers stacks_ DARN_GUARDED_BY(mutex_);
+  Numbers labels_ DARN_GUARDED_BY(mutex_);
 };
 
 }  // namespace darn::core
