@@ -3,12 +3,25 @@
 import dataclasses
 
 from darn import _replay
-from models import MIB, Default, Expandable, Usage
+from darn._explain.models import MIB, Default, Expandable, Usage
+
+H100_FREE = 80_500 * MIB  # about what a process can reserve on the card of the measured figures
 
 # darn may hold this much more than the better model. The bytes allow for four partly used granules.
 MEMORY_PERCENT, MEMORY_BYTES = 0.5, 8 * MIB
 # darn's driver calls may take this much longer than those of expandable segments.
 DRIVER_MS = 300
+
+
+def driver_ms(usage: Usage) -> float:
+    """The calls at an H100's prices, which hardly depend on a page's size.
+
+    Mapping includes granting access. Releasing a page is assumed to cost as much as creating it, and freeing
+    a segment as much as allocating it.
+    """
+    pages = usage.pages_created + usage.pages_released
+    segments = usage.segments_allocated + usage.segments_freed
+    return (14 * pages + 34 * usage.pages_mapped + 21 * usage.pages_unmapped + 110 * segments) / 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Verdict:
         best = min(peer.peak_reserved for peer in (self.default, self.expandable) if not peer.out_of_memory)
         return {
             "memory": self.darn.peak_reserved / (best * (1 + self.memory_percent / 100) + MEMORY_BYTES),
-            "time": self.darn.driver_ms / (self.expandable.driver_ms + DRIVER_MS),
+            "time": driver_ms(self.darn) / (driver_ms(self.expandable) + DRIVER_MS),
         }
 
     @property
@@ -37,7 +50,7 @@ class Verdict:
     def __str__(self) -> str:
         def figures(usage: Usage) -> str:
             held = "out of memory" if usage.out_of_memory else f"{usage.peak_reserved / (self.live or 1):.3f}"
-            return f"{held}, {usage.driver_ms:,.0f} ms"
+            return f"{held}, {driver_ms(usage):,.0f} ms"
 
         return (
             f"live {self.live // MIB:,} MiB; darn {figures(self.darn)} "
@@ -66,7 +79,7 @@ def judge(text: str, memory_percent: float = MEMORY_PERCENT) -> Verdict:
     return Verdict(
         live=replayed.peak_live_bytes,
         darn=darn,
-        default=Default().replay(events),
+        default=Default(H100_FREE).replay(events),
         expandable=Expandable().replay(events),
         own_ms=1e3 * (replayed.seconds[0] - replayed.driver_seconds[0]),
         failure=replayed.out_of_memory,

@@ -1,7 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_heap NB_STATIC NOMINSIZE heap.cpp cupy.cpp)
+nanobind_add_module(_heap NB_STATIC NOMINSIZE heap.cpp cupy.cpp attribution.cpp modules.cpp)
 target_link_libraries(_heap PRIVATE darn)
 set_target_properties(_heap PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 target_link_options(_heap PRIVATE LINKER:--disable-new-dtags)  # so that LD_LIBRARY_PATH cannot bring an older library

@@ -3,31 +3,71 @@
 #include <nanobind/nanobind.h>
 
 #include <string>
+#include <string_view>
 
 #include "gil.hpp"
 
+// One frame of the calling thread, or none. It needs the GIL.
+class Frame {
+ public:
+  static Frame innermost() { return Frame(PyThreadState_GetFrame(PyThreadState_Get())); }
+  Frame caller() const { return Frame(PyFrame_GetBack(get())); }
+  explicit operator bool() const { return held_.is_valid(); }
+  PyFrameObject* get() const { return reinterpret_cast<PyFrameObject*>(held_.ptr()); }
+
+  // The frame keeps it alive.
+  PyCodeObject* code() const {
+    PyCodeObject* code = PyFrame_GetCode(get());
+    Py_DECREF(code);
+    return code;
+  }
+
+  // As a darn_stack_writer gives it.
+  std::string line() const;
+
+ private:
+  explicit Frame(PyFrameObject* frame) : held_(nanobind::steal(reinterpret_cast<PyObject*>(frame))) {}
+
+  nanobind::object held_;
+};
+
+inline std::string to_text(PyObject* name) {
+  const nanobind::object bytes = nanobind::steal(PyUnicode_AsEncodedString(name, "utf-8", "replace"));
+  if (bytes.is_valid()) return PyBytes_AS_STRING(bytes.ptr());
+  PyErr_Clear();
+  return "?";
+}
+
+inline std::string Frame::line() const {
+  return to_text(code()->co_filename) + ":" + std::to_string(PyFrame_GetLineNumber(get())) + " in " +
+         to_text(code()->co_name) + "\n";
+}
+
+// The text that a darn_stack_writer fills with whole lines.
+class StackText {
+ public:
+  StackText(char* text, std::size_t capacity) : text_(text), capacity_(capacity) {}
+  std::size_t size() const { return size_; }
+
+  // Returns false if the line does not fit.
+  bool add(std::string_view line) {
+    if (line.size() > capacity_ - size_) return false;
+    size_ += line.copy(text_ + size_, line.size());
+    return true;
+  }
+
+ private:
+  char* text_;
+  std::size_t capacity_;
+  std::size_t size_ = 0;
+};
+
 // A darn_stack_writer. Any thread may call it, with or without the GIL, until Python begins to shut down.
 inline std::size_t write_python_stack(char* text, std::size_t capacity) {
-  namespace nb = nanobind;
   if (PyGILState_GetThisThreadState() == nullptr) return 0;
   const WithGil gil;
-  const nb::error_scope unwinding;  // blocks are freed while exceptions propagate
-  const auto to_text = [](PyObject* name) {
-    const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(name, "utf-8", "replace"));
-    return std::string(bytes.is_valid() ? PyBytes_AS_STRING(bytes.ptr()) : "?");
-  };
-  const auto own = [](auto* object) { return nb::steal(reinterpret_cast<PyObject*>(object)); };
-
-  std::size_t size = 0;
-  for (nb::object held = own(PyThreadState_GetFrame(PyThreadState_Get())); held.is_valid();) {
-    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-    const nb::object held_code = own(PyFrame_GetCode(frame));
-    const auto* code = reinterpret_cast<PyCodeObject*>(held_code.ptr());
-    const std::string line = to_text(code->co_filename) + ":" + std::to_string(PyFrame_GetLineNumber(frame)) +
-                             " in " + to_text(code->co_name) + "\n";
-    if (line.size() > capacity - size) break;
-    size += line.copy(text + size, line.size());
-    held = own(PyFrame_GetBack(frame));
-  }
-  return size;
+  const nanobind::error_scope unwinding;  // blocks are freed while exceptions propagate
+  StackText written(text, capacity);
+  for (Frame frame = Frame::innermost(); frame && written.add(frame.line());) frame = frame.caller();
+  return written.size();
 }

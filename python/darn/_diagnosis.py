@@ -4,11 +4,15 @@ import atexit
 import ctypes
 import functools
 import os
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import _library
 
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
+
 JOURNAL = "DARN_JOURNAL"  # the folder in which `darn run` collects the journal of each process
+ATTRIBUTION = "DARN_ATTRIBUTION"  # set if the journals are for a report, and not only for a trace
 JOURNAL_START = b"darn journal 1 "  # then "-", unless the journal has ended early
 
 
@@ -81,20 +85,41 @@ def watch_torch_uses() -> None:
         _watcher().darn_torch_watch_uses(int(is_checking()))
 
 
+@functools.cache
 def mark_torch_steps() -> None:
+    """Tells the journal where steps end and, for a report, what each block is for."""
+    if JOURNAL not in os.environ:
+        return
     import torch
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    if JOURNAL in os.environ:
-        register_optimizer_step_post_hook(lambda *_: None if torch.compiler.is_compiling() else _end_step())
+    if attributes := ATTRIBUTION in os.environ:
+        from . import _heap, _torch_build
+
+        follow = _torch_build.load_adapter().darn_torch_follow_operators
+        _heap.attribute(torch, ctypes.c_void_p.from_buffer(follow).value or 0)
+
+    def after_step(optimizer: "Optimizer", *_: object) -> None:
+        if not torch.compiler.is_compiling():
+            _end_step(_stepped(optimizer) if attributes else "")
+
+    register_optimizer_step_post_hook(after_step)
 
 
-def _end_step() -> None:
-    """Marks a step, if this process has a journal and that has not ended."""
-    try:
-        path = Path(os.environ[JOURNAL]) / str(os.getpid())
-        with os.fdopen(os.open(path, os.O_RDWR | os.O_APPEND), "r+b", buffering=0) as journal:
-            if journal.read(len(JOURNAL_START) + 1) == JOURNAL_START + b"-":
-                journal.write(b"step\n")
-    except (OSError, KeyError):
-        pass  # a missing mark must not stop the job
+def _stepped(optimizer: "Optimizer") -> str:
+    """The journal's lines that name the blocks of each parameter, of its gradient and of its state."""
+    from . import _heap
+
+    lines = []
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter)
+            kept = state.values() if isinstance(state, dict) else ()
+            lines.append(f"stepped{_heap.addresses_of([parameter, parameter.grad, *kept])}\n")
+    return "".join(lines)
+
+
+def _end_step(stepped: str = "") -> None:
+    from . import _heap
+
+    _heap.write_journal(f"{stepped}step\n")

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from . import _packings
+from ._diagnosis import JOURNAL_START
 from ._errors import DarnError
 
 
@@ -26,6 +27,7 @@ PAGE = Kind(
     "report", '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="darn">'
 )
 TRACE = Kind("trace", "# darn trace 1\n")
+JOURNAL = Kind("journal", JOURNAL_START.decode())
 TIMELINE = Kind(
     "timeline", '{"traceEvents":[\n{"ph":"M","pid":1,"name":"process_name","args":{"name":"darn"}}'
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import _journal_folders, _outputs
-from ._diagnosis import JOURNAL
+from ._diagnosis import ATTRIBUTION, JOURNAL
 from ._errors import DarnError
 from ._explain import analysis, journals, page
 
@@ -24,7 +24,10 @@ def run(
     if trace is not None:
         outputs.append((_outputs.choose(trace, "--trace", _outputs.TRACE), journals.write_trace))
     if report is not None:
-        outputs.append((_outputs.choose(report, "--report", _outputs.PAGE), _write_report))
+        keeps = ".journal" in Path(report.lower()).suffixes
+        kind, write = (_outputs.JOURNAL, journals.keep) if keeps else (_outputs.PAGE, _write_report)
+        outputs.append((_outputs.choose(report, "--report", kind), write))
+        environment = {**environment, ATTRIBUTION: "1"}
     if len({path.resolve() for path, _ in outputs}) < len(outputs):
         raise DarnError("--report and --trace name the same file")
     with _journal_folders.beside(outputs[0][0]) as folder:

@@ -7,8 +7,10 @@ import re
 import pytest
 
 from darn import _replay
-from models import MIB, Default, Expandable, round_up
-from processes import ROOT, TRACES
+from darn._explain.models import MIB, Default, Expandable, round_up
+from processes import ON_HOST, ROOT, TRACES, darn, output
+from snapshots import explained
+from verdict import H100_FREE, driver_ms
 from workloads.named_cases import Case
 
 # The start of each trace's SHA-256, and reserved over live by default and with expandable segments.
@@ -36,18 +38,41 @@ def reserved_over_live(text):
             peak = max(peak, live)
         elif action == "f":
             live -= sizes[slot]
-    return [model().replay(events).peak_reserved / peak for model in (Default, Expandable)]
+    return [model.replay(events).peak_reserved / peak for model in (Default(H100_FREE), Expandable())]
+
+
+def measured_on(path):
+    """Reserved over live, by default and with expandable segments, as the benchmarks page shows them."""
+    table = (ROOT / "docs/benchmarks.md").read_text().partition("<!-- held -->\n")[2].partition("\n<!--")[0]
+    head, _, *rows = (re.findall(r"\| ([^|]+) ", line) for line in table.splitlines())
+    (row,) = (dict(zip(head, row, strict=True)) for row in rows if path.name == f"{row[0]}.trace.xz")
+    return [float(row[column].split()[0]) for column in ("PyTorch", "expandable segments")]
 
 
 @pytest.mark.parametrize("path", TRACES, ids=lambda path: path.name)
 def test_the_models_hold_what_the_benchmarks_page_shows_for_a_bundled_trace(path):
-    table = (ROOT / "docs/benchmarks.md").read_text().partition("<!-- held -->\n")[2].partition("\n<!--")[0]
-    head, _, *rows = (re.findall(r"\| ([^|]+) ", line) for line in table.splitlines())
-    (row,) = (dict(zip(head, row, strict=True)) for row in rows if path.name == f"{row[0]}.trace.xz")
-    measured = [float(row[column].split()[0]) for column in ("PyTorch", "expandable segments")]
-    assert reserved_over_live(lzma.decompress(path.read_bytes()).decode()) == pytest.approx(
-        measured, rel=5e-4
-    )
+    held = reserved_over_live(lzma.decompress(path.read_bytes()).decode())
+    assert held == pytest.approx(measured_on(path), rel=5e-4)
+
+
+PLAYER = """
+import lzma, sys
+from darn import _heap, _replay
+blocks = {}
+for action, slot, stream, size in _replay.parse_trace(lzma.open(sys.argv[1]).read()).events():
+    if action == "a":
+        blocks[slot] = _heap.allocate(0, size, stream << 12, None)
+    elif action == "f":
+        del blocks[slot]
+"""
+
+
+@pytest.mark.parametrize("path", TRACES, ids=lambda path: path.name)
+def test_the_report_of_a_job_that_plays_a_bundled_trace_estimates_what_pytorch_reserved(path, tmp_path):
+    output(darn("run", "--report", tmp_path / "j.journal", "-c", PLAYER, path, env=ON_HOST))
+    found = explained(tmp_path / "j.journal")
+    held = found["pytorch_estimate"]["reserved_bytes"] / found["peak_live_bytes"]
+    assert held == pytest.approx(measured_on(path)[0], rel=5e-4)
 
 
 @pytest.mark.parametrize("name", MEASURED_SHAPES)
@@ -68,4 +93,4 @@ def test_on_a_full_card_the_default_mode_frees_idle_segments_before_it_fails():
 def test_expandable_segments_pay_for_each_page_of_each_pool():
     usage = Expandable().replay(events_of(f"a 0 {50 * MIB} 0\na 1 4 0\na 2 4 1\na 3 0 2\nf 3\n"))
     assert (usage.peak_reserved, usage.pages_mapped) == (64 * MIB, 5)
-    assert usage.driver_ms == pytest.approx(5 * 0.048)
+    assert driver_ms(usage) == pytest.approx(5 * 0.048)

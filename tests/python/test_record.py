@@ -68,7 +68,7 @@ def test_earlier_outputs_are_replaced_and_sleep_is_not_taken_for_stitching(recor
     output(record("\n".join([*lines, "load_weights(20)"])))
     page = (tmp_path / "out.html").read_text()
     assert "20.0 MiB of the live peak was asleep" in page
-    assert "times live" not in page
+    assert "peak reserved <small></small>" in page  # no ratio, since less was reserved than was live
 
 
 def test_one_signal_does_not_stop_the_writing_even_in_the_midst_of_a_message(tmp_path, monkeypatch):
@@ -298,3 +298,21 @@ for step in range(12):
     output(record(lines))
     first_row = (tmp_path / "out.html").read_text().partition("What grows")[2].split("<tr>")[1]
     assert "in remember" in first_row
+
+
+@pytest.mark.parametrize("ending", ["", "os.kill(os.getpid(), 9)"], ids=["whole", "killed"])
+def test_a_kept_journal_is_explained_and_replayed_and_can_be_replaced(ending, record, tmp_path):
+    for _ in range(2):
+        record(ending, ["--report", "job.journal"])
+    found = explained(tmp_path / "job.journal")
+    assert found["sites"][0]["site"].endswith("job.py:6 in load_weights")
+    assert found["cut_short"] == ("the job was ended by signal 9 (Killed)" if ending else None)
+    assert (found["kinds"], found["modules"]) == ([], [])
+    assert replay(tmp_path / "job.journal", "--backend", "host")["peak_live_bytes"] == 70 * MIB
+
+
+@pytest.mark.parametrize(("trim", "reserved"), [("", 20 * 3 + 30 + 40), ("darn.trim()", 20 * 2 + 40)])
+def test_the_estimate_for_pytorch_follows_the_jobs_trims(trim, reserved, record, tmp_path):
+    output(record(f"import darn\ndel blocks[2]\n{trim}\nload_weights(40)", ["--report", "j.journal"]))
+    estimate = explained(tmp_path / "j.journal")["pytorch_estimate"]
+    assert estimate == {"reserved_bytes": max(reserved, 20 * 3 + 30) * MIB, "out_of_memory": False}

@@ -4,11 +4,12 @@ import bisect
 import dataclasses
 
 from .. import _replay
-from . import heap, kinds
+from . import estimate, heap, kinds
 from .failure import Failure, last_failure
 from .growth import Growth, find_growth
+from .models import Usage
 from .recording import Block, Recording
-from .sites import Share, kind_of, shares, site_of
+from .sites import Share, kind_of, module_of, observed_kind_of, shares, site_of
 
 _LEADING_SITES, _LEADING_GROWTH = 7, 2
 
@@ -24,10 +25,13 @@ class Analysis:
     heap: heap.Heap  # at the peak
     waste: dict[str, int]
     sites: list[Share]
-    kinds: list[Share]  # empty if no stack implies a kind
+    inferred_kinds: list[Share]  # empty if no stack implies a kind, or if the kinds were observed
+    kinds: list[Share]  # empty unless they were observed
+    modules: list[Share]  # likewise
     failure: Failure | None
     growth: Growth | None  # none without a history
     darn: _replay.Replayed | None  # none without a history, or of a job that ran under darn
+    pytorch: Usage | None  # only of a job that ran under darn
 
     @property
     def peak_live(self) -> int:
@@ -53,7 +57,8 @@ def analyse(recording: Recording) -> Analysis:
         resizes = bisect.bisect_left(recording.resizes, peak_time, key=lambda resize: resize.time)
         peak_reserved = max(reserved, default=None)
     occupied = heap.occupy(heap.segments_after(recording, resizes), at_peak, recording.under_darn)
-    by_kind = shares(at_peak, kind_of)
+    attributed = at_peak if recording.is_attributed else []
+    inferred = [] if attributed else shares(at_peak, kind_of)
     replays = recording.has_history and not recording.under_darn
     return Analysis(
         recording=recording,
@@ -65,8 +70,11 @@ def analyse(recording: Recording) -> Analysis:
         heap=occupied,
         waste={} if peak_reserved is None else heap.waste(occupied, peak_reserved - reserved[peak_time]),
         sites=shares(at_peak, site_of),
-        kinds=by_kind if any(share.name != kinds.UNKNOWN for share in by_kind) else [],
+        inferred_kinds=inferred if any(share.name != kinds.UNKNOWN for share in inferred) else [],
+        kinds=shares(attributed, observed_kind_of),
+        modules=shares(attributed, module_of) if any(map(module_of, attributed)) else [],
         failure=last_failure(recording),
         growth=find_growth(recording) if recording.has_history else None,
         darn=_replay.replay_by_default(recording.to_trace()) if replays else None,
+        pytorch=estimate.under_pytorch(recording),
     )

@@ -2,11 +2,12 @@
 
 import json
 
-from . import timeline
+from . import advice, timeline
 from .analysis import Analysis
 from .comparison import Comparison, Side, Site
 from .failure import Failure
 from .growth import Growth
+from .models import Usage
 from .sites import Share
 from .tree import Node, call_tree
 
@@ -14,7 +15,7 @@ Object = dict[str, object]
 
 
 def render(analysis: Analysis, comparison: Comparison | None) -> str:
-    recording, darn = analysis.recording, analysis.darn
+    recording, darn, pytorch = analysis.recording, analysis.darn, analysis.pytorch
     return json.dumps(
         {
             "source": "trace"
@@ -32,10 +33,14 @@ def render(analysis: Analysis, comparison: Comparison | None) -> str:
             "peak_reserved_bytes": analysis.peak_reserved,
             "peak_event": analysis.peak_time,
             "darn_reserved_bytes": darn.peak_reserved_bytes if darn and not darn.out_of_memory else None,
+            "pytorch_estimate": _estimate(pytorch) if pytorch else None,
+            "advice": advice.advise(analysis),
             "failure": _failure(analysis.failure, len(recording.refused)) if analysis.failure else None,
             "idle": [{"cause": cause, "bytes": size} for cause, size in analysis.waste.items()],
             "sites": _shares("site", analysis.sites),
-            "inferred_kinds": _shares("kind", analysis.kinds),
+            "inferred_kinds": _shares("kind", analysis.inferred_kinds),
+            "kinds": _shares("kind", analysis.kinds),
+            "modules": _shares("module", analysis.modules),
             "tree": list(map(_node, call_tree(analysis.at_peak))),
             "growth": _growth(analysis.growth) if analysis.growth else None,
             "step_ends": sorted(set(recording.step_ends)) if recording.has_history else [],
@@ -46,7 +51,11 @@ def render(analysis: Analysis, comparison: Comparison | None) -> str:
 
 
 def _shares(key: str, shares: list[Share]) -> list[Object]:
-    return [{key: name, "bytes": size, "blocks": blocks} for name, size, blocks in shares]
+    return [{key: name or None, "bytes": size, "blocks": blocks} for name, size, blocks in shares]
+
+
+def _estimate(usage: Usage) -> Object:
+    return {"reserved_bytes": usage.peak_reserved, "out_of_memory": usage.out_of_memory}
 
 
 def _failure(failure: Failure, count: int) -> Object:
@@ -56,6 +65,7 @@ def _failure(failure: Failure, count: int) -> Object:
         "event": refusal.time,
         "requested_bytes": refusal.size,
         "stack": list(map(str, refusal.stack.frames)) if refusal.stack else [],
+        "module": (refusal.stack.module or None) if refusal.stack else None,
         "live_bytes": failure.live,
         "reserved_bytes": failure.reserved,
         "free_bytes": refusal.free,

@@ -1,4 +1,8 @@
-"""Reads the journals of a job's processes. src/observe/journal.hpp has the format."""
+"""Reads the journals of a job's processes.
+
+src/observe/journal.hpp has the format, and attribution.py the lines that say what a block is for. Two more
+lines come from Python: "step" as a step ends, and "kept" and any interruption as the second line of a copy.
+"""
 
 import collections
 import functools
@@ -11,8 +15,10 @@ from typing import NamedTuple
 from .. import _outputs
 from .._diagnosis import JOURNAL_START
 from . import heap, traces
+from .attribution import Attribution
 from .recording import Block, Recording, Refusal, Resize, Segment, round_up
-from .stacks import Stack, make_stack
+from .stacks import NODE_FILE, Stack, make_stack
+from .words import printable
 
 # The values of darn_action.
 _ALLOCATE, _FREE, _OUT_OF_MEMORY = "0", "1", "8"
@@ -25,6 +31,10 @@ _ENDINGS = {
     b"W": "its journal could not be written",
 }
 _FRAME = re.compile(r"(.*):(-?\d{1,10}) in (.*)")
+_NODE = re.compile(r"\[autograd: (.*)\]")
+_WITH_TEXT = ("stack ", "label ", "parameters ")
+_OF_ALL_DEVICES = {"stack", "label", "parameters", "gradient", "stepped", "step"}
+_KEPT = "kept "
 
 
 class Source(NamedTuple):
@@ -71,12 +81,28 @@ def find_sources(journals: list[Path]) -> list[Source]:
 
 def _read(source: Source) -> Iterator[list[str]]:
     """The fields of each whole line that is not another device's. The first line is of no device."""
-    device = str(source.device)
+    device = [str(source.device)]
     with source.journal.open(encoding="utf-8", errors="replace", newline="\n") as lines:
         for line in lines:
-            fields = line.rstrip().split(" ", 1 if line.startswith("stack ") else -1)
-            if line.endswith("\n") and (fields[0] in ("stack", "step") or fields[1:2] == [device]):
+            fields = line[:-1].split(" ", 1) if line.startswith(_WITH_TEXT) else line.split()
+            if line[-1] == "\n" and (fields[1:2] == device or (fields and fields[0] in _OF_ALL_DEVICES)):
                 yield fields
+
+
+def keep(source: Source, path: Path, interruption: str | None) -> None:
+    """Writes the source's own part of its journal, for `darn explain`."""
+    with _outputs.writing(path) as out:
+        out.write(f"{_first_line(source.journal).decode()}{_KEPT}{interruption or ''}\n")
+        out.writelines(" ".join(fields) + "\n" for fields in _read(source))
+
+
+def _interruption(journal: Path) -> str | None:
+    """What keep() has noted. A journal that it has not written was left behind."""
+    with journal.open(encoding="utf-8", errors="replace") as lines:
+        _, second = lines.readline(), lines.readline()
+    if second.startswith(_KEPT):
+        return printable(second.removeprefix(_KEPT).strip()) or None
+    return "`darn run` was killed before it had finished, or is still running"
 
 
 def write_trace(source: Source, path: Path, interruption: str | None) -> None:
@@ -112,37 +138,61 @@ def to_recording(source: Source, interruption: str | None) -> Recording:
 
 
 def _read_into(recording: Recording, source: Source) -> None:
-    stacks: dict[str, Stack | None] = {}
     live: dict[int, int] = {}
+    attribution = Attribution(recording, live)
     homes = functools.cache(_homes)  # a job repeats its stitches
-    events, refused = recording.events, recording.refused
-    for action, *fields in _read(source):
-        if action == "step":
+    number = functools.cache(int)  # and its streams, so its blocks can share those objects
+    size_of = functools.cache(lambda text: round_up(int(text)))
+    blocks, events, times, refused = recording.blocks, recording.events, recording.times, recording.refused
+    for fields in _read(source):
+        action = fields[0]
+        if action == _ALLOCATE:
+            address = int(fields[2])
+            index = live[address] = len(blocks)
+            stack = attribution.stack(fields[6], *fields[8:9])
+            blocks.append(Block(size_of(fields[3]), number(fields[4]), address, stack))
+            events.append(index)
+            times.append(int(fields[7]))
+        elif action == _FREE:
+            events.append(~live.pop(int(fields[2])))
+            times.append(int(fields[7]))
+        elif action == _OUT_OF_MEMORY:
+            stack = attribution.stack(fields[6], *fields[8:9])
+            refused.append(
+                Refusal(len(events), int(fields[3]), len(recording.resizes), stack, int(fields[2]))
+            )
+        elif action in _GREW:
+            address, size, stream, in_pool = map(int, fields[2:6])
+            segment = Segment(address, size, 0 if action in _OF_PAGES else stream, bool(in_pool))
+            recording.resizes.append(Resize(len(events), segment, _GREW[action]))
+            heap.resize(recording.segments, segment, _GREW[action], joins=action in _OF_PAGES)
+        elif action == "step":
             recording.step_ends.append(len(events))
+        elif action == "trim":
+            recording.trims.append(len(events))
+        elif action == "room":
+            recording.room = int(fields[2])
         elif action == "stack":
-            number, *frames = fields[0].split("\t")
-            stacks[number] = make_stack((m[1], int(m[2]), m[3]) for m in map(_FRAME.fullmatch, frames) if m)
+            name, *frames = fields[1].split("\t")
+            attribution.add_stack(name, _stack(frames))
         elif action == "pages":
-            recording.blocks[-1] = recording.blocks[-1]._replace(homes=homes(*fields[1:]))
+            blocks[-1] = blocks[-1]._replace(homes=homes(*fields[2:]))
         elif action == "limit":
-            refused[-1] = refused[-1]._replace(limit=int(fields[1]))
+            refused[-1] = refused[-1]._replace(limit=int(fields[2]))
         else:
-            _, address, size, stream, in_pool, _, time = map(int, fields)
-            if action == _ALLOCATE:
-                live[address] = recording.add(Block(round_up(size), stream, address, stacks.get(fields[5])))
-                events.append(live[address])
-                recording.times.append(time)
-            elif action == _FREE:
-                events.append(~live.pop(address))
-                recording.times.append(time)
-            elif action == _OUT_OF_MEMORY:
-                refused.append(
-                    Refusal(len(events), size, len(recording.resizes), stacks.get(fields[5]), address)
-                )
-            elif action in _GREW:
-                segment = Segment(address, size, 0 if action in _OF_PAGES else stream, bool(in_pool))
-                recording.resizes.append(Resize(len(events), segment, _GREW[action]))
-                heap.resize(recording.segments, segment, _GREW[action], joins=action in _OF_PAGES)
+            attribution.read(action, fields[1:])
+    attribution.finish()
+
+
+def _stack(lines: list[str]) -> Stack | None:
+    return make_stack(filter(None, map(_frame, lines)))
+
+
+@functools.cache
+def _frame(line: str) -> tuple[str, int | None, str] | None:
+    if found := _FRAME.fullmatch(line):
+        return found[1], int(found[2]), found[3]
+    return (NODE_FILE, None, found[1]) if (found := _NODE.fullmatch(line)) else None
 
 
 def _homes(*fields: str) -> tuple[int, ...]:
@@ -161,7 +211,7 @@ def load(journals: list[Path], device: int | None) -> Recording:
         raise ValueError(
             f"the journal has nothing on device {device}, only on {sorted({s.device for s in sources})}"
         )
-    recording = to_recording(chosen, "`darn run` was killed before it had finished, or is still running")
+    recording = to_recording(chosen, _interruption(chosen.journal))
     recording.other_devices = sorted({source.device for source in sources} - {chosen.device})
     recording.other_journals = sorted({source.journal.name for source in sources} - {chosen.journal.name})
     return recording

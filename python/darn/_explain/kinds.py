@@ -1,13 +1,23 @@
-"""Infers what a block is for from the frames of its stack.
+"""The kinds of memory, and how they are inferred from the frames of a stack.
 
-A stack shows in which phase of a job a block was made, but not whether it outlives that phase. So each kind
-covers a phase's results together with its temporaries.
+A stack shows in which phase of a job a block was made, but not whether it outlives that phase. So each
+inferred kind covers a phase's results together with its temporaries. attribution.py tells those apart.
 """
 
 import re
 
+OTHER = "other"
+OBSERVED = {
+    "parameters": "parameters and buffers",
+    "activations": "activations",
+    "gradients": "gradients of parameters",
+    "optimizer_state": "optimizer state",
+    "temporaries": "temporaries of operators, backward passes and optimizer steps",
+    OTHER: "none of these kinds: inputs, caches, and all that outlives a step",
+}
+
 UNKNOWN = "unknown"
-DESCRIPTIONS = {
+INFERRED = {
     "parameters": "parameters and buffers",
     "forward": "activations, and all else that forward passes made",
     "backward": "gradients, and temporaries of backward passes",

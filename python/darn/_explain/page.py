@@ -10,7 +10,7 @@ from .analysis import Analysis
 from .chart import Chart, colour
 from .comparison import Comparison
 from .sections import Section
-from .sites import kind_of, site_of
+from .sites import kind_of, observed_kind_of, site_of
 from .stacks import Frame, Origin
 from .tree import Node, call_tree
 from .words import counted, format_bytes, printable
@@ -30,7 +30,7 @@ def render(analysis: Analysis, name: str, comparison: Comparison | None = None) 
         *(f'<p class="alert">{escape(warning)}</p>' for warning in warnings),
         _tables(sections.comparison(comparison)) if comparison else "",
         f'<div class="alert">{failure}</div>' if failure else "",
-        _tables(sections.totals(analysis)),
+        _tables(sections.totals(analysis) + sections.changes(analysis)),
         _charts(analysis, sites) if analysis.recording.has_history else "",
         _tables(sections.holders(analysis) + sections.growth(analysis), sites),
         _tree(analysis, f"Call stacks{when}"),
@@ -61,9 +61,9 @@ def _tables(parts: Iterable[Section], sites: Sequence[str] = ()) -> str:
             f"<small>{row.remark}</small>"
             for row in section.rows
         )
-        html.append(
-            f"<h2>{escape(section.title)}</h2>" + (f"<table>{rows}</table>" if rows else "<p>Nothing.</p>")
-        )
+        prose = "".join(f"<p>{escape(paragraph)}</p>" for paragraph in section.paragraphs)
+        html.append(f"<h2>{escape(section.title)}</h2>")
+        html.append(f"<table>{rows}</table>" if rows else prose or "<p>Nothing.</p>")
         if section.note:
             html.append(f'<p class="note">{escape(section.note)}</p>')
         if section.stack:
@@ -76,13 +76,16 @@ def _tables(parts: Iterable[Section], sites: Sequence[str] = ()) -> str:
 def _charts(analysis: Analysis, sites: Sequence[str]) -> str:
     chart = Chart(analysis)
     by_site = chart.draw(site_of, sites, [*sites, "other sites"])
-    if not analysis.kinds:
+    if analysis.kinds:
+        name_of, words, choice = observed_kind_of, kinds.OBSERVED, "by kind"
+    elif analysis.inferred_kinds:
+        name_of, words, choice = kind_of, kinds.INFERRED, "by inferred kind"
+    else:
         return f"<h2>Memory over time</h2>{by_site}"
-    known = [kind for kind in kinds.DESCRIPTIONS if kind != kinds.UNKNOWN]
-    by_kind = chart.draw(kind_of, known, [kinds.DESCRIPTIONS[kind] for kind in [*known, kinds.UNKNOWN]])
+    by_kind = chart.draw(name_of, list(words)[:-1], list(words.values()))  # the last is for all else
     return f"""<h2>Memory over time</h2><div>
 <input type="radio" name="layers" id="by-site" checked><label for="by-site">by site</label>
-<input type="radio" name="layers" id="by-kind"><label for="by-kind">by inferred kind</label>
+<input type="radio" name="layers" id="by-kind"><label for="by-kind">{choice}</label>
 <div class="by-site">{by_site}</div><div class="by-kind">{by_kind}</div></div>"""
 
 

@@ -66,6 +66,11 @@ class Recording:
     other_journals: list[str] = dataclasses.field(default_factory=list)  # in the same folder
     skips_host_memory: bool = False
 
+    # Only a job under `darn run` has these.
+    room: int | None = None  # what the device had free at the start
+    trims: list[int] = dataclasses.field(default_factory=list)  # as numbers of events
+    is_attributed: bool = False  # its stacks have modules and observed kinds
+
     @property
     def has_history(self) -> bool:
         """With history switched off, PyTorch may still keep the last event."""

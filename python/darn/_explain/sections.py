@@ -1,15 +1,17 @@
 """An analysis in words, for the terminal and for the page."""
 
+import collections
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import kinds
+from . import advice, kinds
 from .analysis import Analysis
 from .comparison import Comparison, Difference
 from .failure import Failure
 from .growth import Growth, Span
-from .recording import Recording, round_up
-from .sites import Share
+from .recording import Block, Recording, round_up
+from .sites import Share, module_of, observed_kind_of, shares
 from .stacks import Frame
 from .words import counted, format_bytes, printable
 
@@ -28,6 +30,7 @@ class Section(NamedTuple):
     note: str = ""
     stack: Sequence[Frame] = ()
     signed: bool = False
+    paragraphs: Sequence[str] = ()  # in place of rows
 
     def amount(self, row: Row) -> str:
         return "+" * (self.signed and row.size > 0) + format_bytes(row.size)
@@ -77,7 +80,9 @@ def failure(analysis: Analysis) -> list[Section]:
     if (found := analysis.failure) is None:
         return []
     refusal, count = found.refusal, len(analysis.recording.refused)
-    rows = [Row(refusal.size, f"requested by {refusal.stack.site}" if refusal.stack else "requested")]
+    asker = f"requested by {refusal.stack.site}" if refusal.stack else "requested"
+    module = refusal.stack.module if refusal.stack else ""
+    rows = [Row(refusal.size, f"{asker}, in {module}" if module else asker)]
     rows.append(Row(found.live, "live"))
     if found.reserved is not None:
         rows.append(Row(found.reserved - found.live, "reserved, but idle or pending"))
@@ -120,7 +125,7 @@ def _verdict(found: Failure) -> str:
 
 
 def totals(analysis: Analysis) -> list[Section]:
-    live, darn = analysis.peak_live, analysis.darn
+    live, darn, pytorch = analysis.peak_live, analysis.darn, analysis.pytorch
     peak = "peak " * analysis.recording.has_history
 
     def beside_live(size: int, label: str) -> Row:
@@ -133,8 +138,21 @@ def totals(analysis: Analysis) -> list[Section]:
         rows.append(Row(darn.peak_reserved_bytes, "darn had reserved when its replay ran out of memory"))
     elif darn:
         rows.append(beside_live(darn.peak_reserved_bytes, "darn would have reserved"))
-    note = "darn's figure leaves out the requests that failed." if darn and analysis.failure else ""
+    if pytorch and pytorch.out_of_memory:
+        label = "PyTorch's allocator would have held when it ran out of memory, by an estimate"
+        rows.append(Row(pytorch.peak_reserved, label))
+    elif pytorch:
+        rows.append(
+            beside_live(pytorch.peak_reserved, "PyTorch's allocator would have reserved, by an estimate")
+        )
+    figure = "darn's figure" if darn else "The estimate"
+    note = f"{figure} leaves out the requests that failed." if (darn or pytorch) and analysis.failure else ""
     return [Section("Totals", rows, note)]
+
+
+def changes(analysis: Analysis) -> list[Section]:
+    found = advice.advise(analysis)
+    return [Section("What to change", [], paragraphs=found)] if found else []
 
 
 def waste(analysis: Analysis) -> list[Section]:
@@ -145,22 +163,43 @@ def waste(analysis: Analysis) -> list[Section]:
 def holders(analysis: Analysis) -> list[Section]:
     when = " at the peak" * analysis.recording.has_history
     sections = [_shares(f"What holds most{when}", analysis.sites)]
-    if analysis.kinds:
-        described = [share._replace(name=kinds.DESCRIPTIONS[share.name]) for share in analysis.kinds]
-        sections.append(_shares(f"Kinds of memory{when}, inferred from the stacks", described))
-    return sections
+    for found, words, title in (
+        (analysis.inferred_kinds, kinds.INFERRED, f"Kinds of memory{when}, inferred from the stacks"),
+        (analysis.kinds, kinds.OBSERVED, f"Kinds of memory{when}"),
+    ):
+        if found:
+            sections.append(_shares(title, [share._replace(name=words[share.name]) for share in found]))
+    return [*sections, _modules(analysis.at_peak)] if analysis.modules else sections
 
 
-def _shares(title: str, shares: list[Share]) -> Section:
-    total = max(sum(share.size for share in shares), 1)
-    if len(rest := shares[MOST_ROWS:]) > 1:
+def _modules(blocks: list[Block]) -> Section:
+    """The layers of a list count as one module, since each alone would be too small to show."""
+
+    def family_of(block: Block) -> str:
+        return re.sub(r"(?<=\.)\d+(?=\.)", "*", module_of(block)) or "outside all modules"
+
+    families = collections.defaultdict(list)
+    for block in blocks:
+        families[family_of(block)].append(block)
+    section = _shares("Modules at the peak", shares(blocks, family_of), "module")
+    for position, row in enumerate(section.rows):
+        for kind, size, _ in shares(families[row.label], observed_kind_of)[:1]:
+            if kind != kinds.OTHER and 2 * size > row.size:
+                mostly = f"{'all' if size == row.size else 'mostly'} {kind.replace('_', ' ')}"
+                section.rows[position] = row._replace(remark=f"{row.remark}, {mostly}")
+    return section._replace(note="Each module counts without the modules inside it.")
+
+
+def _shares(title: str, found: list[Share], noun: str = "site") -> Section:
+    total = max(sum(share.size for share in found), 1)
+    if len(rest := found[MOST_ROWS:]) > 1:
         others = Share(
-            counted(len(rest), "other site"), sum(s.size for s in rest), sum(s.blocks for s in rest)
+            counted(len(rest), f"other {noun}"), sum(s.size for s in rest), sum(s.blocks for s in rest)
         )
-        shares = [*shares[:MOST_ROWS], others]
+        found = [*found[:MOST_ROWS], others]
     return Section(
         title,
-        [Row(size, name, f"{size / total:.0%}, {counted(blocks, 'block')}") for name, size, blocks in shares],
+        [Row(size, name, f"{size / total:.0%}, {counted(blocks, 'block')}") for name, size, blocks in found],
     )
 
 

@@ -29,6 +29,15 @@ def kind_of(block: Block) -> str:
     return block.stack.kind if block.stack else kinds.UNKNOWN
 
 
+def observed_kind_of(block: Block) -> str:
+    return block.stack.observed if block.stack else kinds.OTHER
+
+
+def module_of(block: Block) -> str:
+    """Empty outside all modules."""
+    return block.stack.module if block.stack else ""
+
+
 def shares(blocks: Iterable[Block], name_of: Callable[[Block], str]) -> list[Share]:
     """The largest first."""
     sizes: collections.Counter[str] = collections.Counter()

@@ -10,6 +10,9 @@ from typing import NamedTuple
 from . import kinds
 from .words import printable
 
+NODE_FILE = "[autograd]"  # stands for the file of an autograd node, whose function is its name
+_NODE = "autograd: "
+
 MOST_FRAMES = 1000  # that are read of one stack
 _MOST_KEPT = 200
 
@@ -45,6 +48,10 @@ class Frame(NamedTuple):
     function: str
     origin: Origin
 
+    @property
+    def is_node(self) -> bool:
+        return not self.path and self.function.startswith(_NODE)
+
     def __str__(self) -> str:
         line = "?" if self.line is None else self.line
         return f"{self.path}:{line} in {self.function}" if self.path else self.function
@@ -54,7 +61,9 @@ class Stack(NamedTuple):
     frames: tuple[Frame, ...]  # outermost first
     site_frames: tuple[Frame, ...]  # the user's frame, and the innermost library frame that it led to
     site: str  # the same, in words
-    kind: str
+    kind: str  # inferred from the frames
+    observed: str = kinds.OTHER  # the kind that `darn run --report` saw
+    module: str = ""
 
 
 _ENGINE = Frame("", None, "autograd's engine", Origin.NATIVE)
@@ -75,24 +84,39 @@ def _make_stack(read: tuple[tuple[Frame | None, str | None], ...]) -> Stack:
         if frame and not (frame.origin is Origin.NATIVE and frames[-1:] == [frame]):
             frames.append(frame)
     frames = frames or [_ONLY_NATIVE]
-    own = min(frames, key=lambda frame: frame.origin)
-    innermost = next((frame for frame in frames if frame.origin < Origin.WRAPPER), own)
-    site_frames = (own,) if innermost == own else (own, innermost)
+    kind = next((kind for _, kind in read if kind), kinds.UNKNOWN)
+    site_frames = _site(frames) if kind == "forward" else _backward_site(frames) or _site(frames)
     if len(frames) > _MOST_KEPT:
         gap = Frame("", None, f"{len(frames) - _MOST_KEPT} more frames", Origin.NATIVE)
         frames[_MOST_KEPT // 2 : -_MOST_KEPT // 2] = [gap]
-    kind = next((kind for _, kind in read if kind), kinds.UNKNOWN)
     return Stack(tuple(reversed(frames)), site_frames, " > ".join(map(str, site_frames)), kind)
+
+
+def _site(frames: list[Frame]) -> tuple[Frame, ...]:
+    own = min(frames, key=lambda frame: frame.origin)
+    innermost = next((frame for frame in frames if frame.origin < Origin.WRAPPER), own)
+    return (own,) if innermost == own else (own, innermost)
+
+
+def _backward_site(frames: list[Frame]) -> tuple[Frame, ...]:
+    """The site of the forward call, its autograd node, and the user's frame inside that, as in a hook."""
+    node = next((depth for depth, frame in enumerate(frames) if frame.is_node), len(frames))
+    if not any(frame.path for frame in frames[node:]):
+        return ()
+    inside = [frame for frame in frames[:node] if frame.origin is Origin.USER]
+    return (*_site(frames[node + 1 :]), frames[node], *inside[:1])
 
 
 @functools.cache
 def _read_frame(filename: str, line: int | None, function: str) -> tuple[Frame | None, str | None]:
     """Returns the frame, unless it is native and says nothing, and the kind that it implies."""
     filename, function = filename[-1000:].replace("\\", "/"), printable(function)
+    if filename == NODE_FILE:
+        return Frame("", None, _NODE + function.removeprefix("torch::autograd::"), Origin.NATIVE), "backward"
     kind = kinds.kind_of_frame(filename, function)
     if _NATIVE.search(filename):
         if node := _AUTOGRAD_NODE.search(function):
-            return Frame("", None, f"autograd: {node[0]}", Origin.NATIVE), kind
+            return Frame("", None, _NODE + node[0], Origin.NATIVE), kind
         return _ENGINE if kind == "backward" else None, kind
 
     path = "/".join(filename.split("/")[-2:])

@@ -12,7 +12,14 @@ _WIDTH, _MOST_FRAMES = 110, 20
 
 
 def render(analysis: Analysis) -> str:
-    parts = (sections.failure, sections.totals, sections.waste, sections.holders, sections.growth)
+    parts = (
+        sections.failure,
+        sections.totals,
+        sections.changes,
+        sections.waste,
+        sections.holders,
+        sections.growth,
+    )
     opening = [sections.describe(analysis), *sections.warnings(analysis.recording)]
     return _lay_out(opening, [section for part in parts for section in part(analysis)])
 
@@ -36,6 +43,7 @@ def _section(section: Section) -> str:
         f"{section.amount(row):>15}  {row.label}" + f" ({row.remark})" * bool(row.remark)
         for row in section.rows
     ]
+    rows += [_wrap(paragraph, "  ") for paragraph in section.paragraphs]
     lines = [section.title, *(rows or ["  nothing"])]
     if section.note:
         lines.append(_wrap(section.note, "  "))

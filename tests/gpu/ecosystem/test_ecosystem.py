@@ -1,6 +1,7 @@
 """Other people's software gives the same bits under darn as under PyTorch's own allocator.
 
-Each job runs once under each allocator. All of these processes run side by side, to save GPU time.
+Each job runs under each allocator, and once more with `--report`. All of these processes run side by side, to
+save GPU time.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from processes import DARN
 pytestmark = pytest.mark.skipif(os.environ.get("DARN_TEST_NATIVE") == "1", reason="runs both allocators")
 
 SECONDS = 90
-LAUNCHERS = {"native": [sys.executable], "darn": [*DARN, "run"]}
+LAUNCHERS = {"native": [sys.executable], "darn": [*DARN, "run"], "recorded": [*DARN, "run", "--report"]}
 DISTRIBUTED = ["ddp", "fsdp"]
 PACKAGES = {
     "trainer": ["transformers", "accelerate", "peft"],
@@ -62,7 +63,8 @@ class Process:
         self.name = f"{job} under {backend}" + ("" if rank is None else f", rank {rank}")
         self.stdout, self.stderr = (folder / f"{rank or 0}.{stream}" for stream in ("stdout", "stderr"))
         limit = ["timeout", "--signal=USR1", "--kill-after=2", str(SECONDS)]
-        command = [*limit, *LAUNCHERS[backend], Path(__file__).with_name(f"{job}_job.py"), folder]
+        page = [folder / f"{rank or 0}.html"] * (backend == "recorded")
+        command = [*limit, *LAUNCHERS[backend], *page, Path(__file__).with_name(f"{job}_job.py"), folder]
         with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
             self.child = subprocess.Popen(
                 command, env=environment(folder, rank), stdout=stdout, stderr=stderr, start_new_session=True
@@ -131,10 +133,9 @@ def reports(torch, request, tmp_path_factory):
 def test_a_job_gives_the_bits_that_it_gives_under_pytorchs_allocator(reports, job):
     runs = reports(job)
     for backend, ranks in runs.items():
-        assert {rank["backend"] for rank in ranks} == {backend}
+        assert {rank["backend"] for rank in ranks} == {"native" if backend == "native" else "darn"}
         assert 0 < sum(rank["peak_bytes"] for rank in ranks) < 4 << 30
-    for ours, native in zip(runs["darn"], runs["native"], strict=True):
-        assert ours["result"] == native["result"]
+        assert [rank["result"] for rank in ranks] == [rank["result"] for rank in runs["native"]]
 
 
 @pytest.mark.parametrize("job", DISTRIBUTED)
@@ -147,4 +148,4 @@ def test_each_replay_of_a_collective_gives_both_ranks_the_same_new_sum(reports, 
 @pytest.mark.parametrize("job", DISTRIBUTED)
 def test_darn_tells_nccl_not_to_register_the_buffers_of_graphs(reports, job):
     seen = {backend: [rank["graph_register"] for rank in ranks] for backend, ranks in reports(job).items()}
-    assert seen == {"native": ["", ""], "darn": ["0", "0"]}
+    assert seen == {"native": ["", ""], "darn": ["0", "0"], "recorded": ["0", "0"]}

@@ -13,7 +13,6 @@ MIB = 1 << 20
 ALIGNMENT = 512
 LARGEST_SMALL_BLOCK = MIB
 SMALL_STEP, LARGE_STEP = 2 * MIB, 20 * MIB
-H100_FREE = 80_500 * MIB  # about what a process can reserve on the card of the measured figures
 
 Event = tuple[str, int, int, int]  # the letter of a trace's line, a slot, a stream and a size
 
@@ -30,17 +29,6 @@ class Usage:
     pages_released: int = 0
     segments_allocated: int = 0
     segments_freed: int = 0
-
-    @property
-    def driver_ms(self) -> float:
-        """The calls at an H100's prices, which hardly depend on a page's size.
-
-        Mapping includes granting access. Releasing a page is assumed to cost as much as creating it, and
-        freeing a segment as much as allocating it.
-        """
-        pages = self.pages_created + self.pages_released
-        segments = self.segments_allocated + self.segments_freed
-        return (14 * pages + 34 * self.pages_mapped + 21 * self.pages_unmapped + 110 * segments) / 1000
 
 
 def round_up(size: int, step: int) -> int:
@@ -77,11 +65,12 @@ class Model(abc.ABC):
     def __init__(self) -> None:
         self._usage = Usage()
         self._reserved = 0
+        self._pools: dict[tuple[int, bool], Pool] = {}
+        self._blocks: dict[int, tuple[Pool, int, int]] = {}
 
     def replay(self, events: Iterable[Event]) -> Usage:
-        """A request that fails ends the replay."""
-        pools: dict[tuple[int, bool], Pool] = {}
-        blocks: dict[int, tuple[Pool, int, int]] = {}
+        """It goes on from where the last replay ended. A request that fails ends it."""
+        pools, blocks = self._pools, self._blocks
         for action, slot, stream, requested in events:
             if action == "a" and requested:
                 size = round_up(requested, ALIGNMENT)
@@ -118,7 +107,7 @@ class Model(abc.ABC):
 class Default(Model):
     """Each miss takes a segment from `cudaMalloc`. On a full card, wholly idle segments go back first."""
 
-    def __init__(self, card: int = H100_FREE) -> None:
+    def __init__(self, card: int) -> None:
         super().__init__()
         self._card = card
         self._segments: dict[int, tuple[Pool, int]] = {}
@@ -137,7 +126,7 @@ class Default(Model):
 
     def _add_segment(self, pool: Pool, size: int) -> int | None:
         if self._reserved + size > self._card:
-            self._free_idle_segments()
+            self.trim()
         if self._reserved + size > self._card:
             return None
         # The lowest address wins among equal holes, and the driver mostly hands out falling addresses. The
@@ -149,7 +138,8 @@ class Default(Model):
         pool.add(self._lowest_address, size)
         return self._lowest_address
 
-    def _free_idle_segments(self) -> None:
+    def trim(self) -> None:
+        """Frees the segments that are wholly idle, as `empty_cache()` does."""
         for address, (pool, size) in list(self._segments.items()):
             if pool.size_at.get(address) == size:
                 del self._segments[address]
