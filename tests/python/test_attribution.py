@@ -81,6 +81,17 @@ def test_the_tree_divides_the_peak_where_stacks_branch(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("maker", "advised"), [(LOSS, ["hold 30.0 MiB, which is 30% of the peak"]), (LINEAR, [])]
+)
+def test_a_snapshot_names_the_logits_only_if_a_loss_holds_them(maker, advised, tmp_path):
+    node = ("Functions.cpp", 0, "torch::autograd::generated::LogSoftmaxBackward0::apply(variable_list&&)")
+    stacks = {70: [LINEAR, LOSS, MAIN], 5: [maker, CALL, MAIN], 25: [node, ENGINE]}
+    events = [event("alloc", 100 * size, size, frames=frames(*places)) for size, places in stacks.items()]
+    advice = explained(save(tmp_path / "s", history(*events)))["advice"]
+    assert re.findall(r"logits.*?(hold .*? peak)", " ".join(advice)) == advised
+
+
 def test_stacks_that_branch_at_every_one_of_many_levels_are_explained(tmp_path):
     places = [(MAIN[0], line, "recurse") for line in range(1200)]
     events = [event("alloc", depth, 1, frames=frames(*places[depth:])) for depth in range(0, 1200, 2)]

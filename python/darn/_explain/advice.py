@@ -1,13 +1,15 @@
 """Says what would lower the peak most, where the recording shows that."""
 
+import collections
 import re
 
 from .analysis import Analysis
-from .recording import Block
+from .stacks import Stack
 from .words import format_bytes
 
 _LEAST_SHARE = 0.2
 _LOSS = re.compile(r"(\w+_)?cross_entropy(_\w+)?|\w*(CausalLM|MaskedLM)Loss|nll_loss")
+_LOSS_NODE = re.compile(r"autograd: (NllLoss(2D)?|LogSoftmax)Backward0")
 
 _LOGITS = (
     "The loss's logits, with the copies and gradients that it makes of them, hold {}. Each has a number for "
@@ -31,28 +33,33 @@ _FOREACH = (
 
 def advise(analysis: Analysis) -> list[str]:
     """A paragraph for each cause that holds a fifth of the peak, the largest first."""
-    sizes: dict[str | None, int] = {}
-    causes: dict[int, str | None] = {}
+    stacks = {id(block.stack): block.stack for block in analysis.at_peak if block.stack}
+    has_loss = any(map(_is_loss, stacks.values()))
+    causes = {key: _cause(stack, has_loss) for key, stack in stacks.items()}
+    sizes: collections.Counter[str | None] = collections.Counter()
     for block in analysis.at_peak:
-        if id(block.stack) not in causes:
-            causes[id(block.stack)] = _cause(block)
-        cause = causes[id(block.stack)]
-        sizes[cause] = sizes.get(cause, 0) + block.size
+        sizes[causes.get(id(block.stack))] += block.size
     whole = "the peak" if analysis.recording.has_history else "the live memory"
     return [
         cause.format(f"{format_bytes(size)}, which is {size / analysis.peak_live:.0%} of {whole}")
-        for cause, size in sorted(sizes.items(), key=lambda each: -each[1])
+        for cause, size in sizes.most_common()
         if cause and size >= _LEAST_SHARE * analysis.peak_live > 0
     ]
 
 
-def _cause(block: Block) -> str | None:
-    if (stack := block.stack) is None:
-        return None
-    # A function that is only named like a loss, such as one that also calls the model, is not at the site.
-    innermost = [frame for frame in stack.site_frames if frame.path][-1:]
-    if any(_LOSS.fullmatch(frame.function) for frame in innermost):
+def _cause(stack: Stack, has_loss: bool) -> str | None:
+    # A snapshot has no forward frames for the loss's gradients, so they are known only by their nodes.
+    if _is_loss(stack) or (has_loss and _LOSS_NODE.fullmatch(stack.site)):
         return _LOGITS
-    if stack.observed == "temporaries" and any(f.function.startswith("_multi_tensor_") for f in innermost):
+    if stack.observed == "temporaries" and _function(stack).startswith("_multi_tensor_"):
         return _FOREACH
     return _OF_KIND.get(stack.observed)
+
+
+def _is_loss(stack: Stack) -> bool:
+    """Only the innermost function counts, since one further out may also call the whole model."""
+    return bool(_LOSS.fullmatch(_function(stack)))
+
+
+def _function(stack: Stack) -> str:
+    return next((frame.function for frame in reversed(stack.site_frames) if frame.path), "")
