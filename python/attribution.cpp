@@ -3,12 +3,11 @@
 // In a backward pass, a stack has the frames that run inside the node, then "[autograd: NODE]", and then the
 // stack of the forward call that made the node.
 
-#include "attribution.hpp"
-
+#include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
 #include <atomic>
-#include <cstring>
+#include <cstdio>
 #include <deque>
 #include <exception>
 #include <map>
@@ -152,16 +151,16 @@ class Origins {
 const darn::torch::Operators* operators = nullptr;
 Origins* origins = nullptr;
 
-std::atomic<bool> writes_stacks{false};  // until Python begins to shut down
+std::atomic<bool> is_attributing{false};  // until Python begins to shut down
 
 // Calls `use` with the calling thread's origin and the GIL, unless the thread has no origin.
 template <typename Use>
 void with_origin(const Activity& activity, bool allocates, Use use) {
-  if (!writes_stacks || (PyGILState_GetThisThreadState() == nullptr && activity.node == nullptr)) return;
+  if (!is_attributing || (PyGILState_GetThisThreadState() == nullptr && activity.node == nullptr)) return;
   const WithGil gil;
   const nb::error_scope unwinding;  // operators end and blocks are freed while exceptions propagate
   try {
-    if (origins != nullptr) use(origins->find(activity, allocates));
+    use(origins->find(activity, allocates));
   } catch (const std::exception& error) {
     static bool has_told = false;
     if (!std::exchange(has_told, true))
@@ -185,24 +184,20 @@ std::size_t write_attributed_stack(char* text, std::size_t capacity) {
   return written.size();
 }
 
-void write_stacks(bool on) {
-  writes_stacks = on;
-  darn_set_stack_writer(!on ? nullptr : origins != nullptr ? write_attributed_stack : write_python_stack);
-}
-
 // `follow` is the address of the adapter's darn_torch_follow_operators.
-void attribute(nb::handle torch, std::uintptr_t follow) {
+void start_attributing(nb::handle torch, std::uintptr_t follow) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   operators = reinterpret_cast<darn::torch::FollowOperators>(follow)(find_origin);
   origins = new Origins(torch, *operators);
-  write_stacks(true);
+  is_attributing = true;
+  darn_set_stack_writer(write_attributed_stack);
 }
 
 }  // namespace
 
-void define_attribution(nb::module_& module) {
-  module.def("write_stacks", write_stacks);
-  module.def("attribute", attribute);
+NB_MODULE(_attribution, module) {
+  module.def("start", start_attributing);
+  module.def("stop", [] { is_attributing = false; });
   module.def("addresses_of",
              [](const nb::list& tensors) { return origins->modules().addresses_of(tensors); });
   module.def("write_journal", darn_private_write_journal);

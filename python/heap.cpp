@@ -10,11 +10,11 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "attribution.hpp"
 #include "blocks.hpp"
 #include "cupy.hpp"
 #include "darn/darn.hpp"
 #include "gil.hpp"
+#include "stacks.hpp"
 
 namespace nb = nanobind;
 
@@ -139,7 +139,6 @@ NB_MODULE(_heap, module) {
   module.def("allocate", allocate, nb::arg("device"), nb::arg("size"), nb::arg("stream"),
              nb::arg("kept").none());
   define_cupy_allocator(module);
-  define_attribution(module);
   module.def("allocate_pinned", allocate_pinned);
   module.def("enable_peer_group", darn::enable_peer_group, no_gil);
   module.def("configure", darn::configure);
@@ -160,4 +159,5 @@ NB_MODULE(_heap, module) {
   module.def("verify", darn::verify, no_gil);
   module.def("fail_if_faulty", fail_if_faulty, no_gil);
   module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
+  module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }

@@ -94,10 +94,11 @@ def mark_torch_steps() -> None:
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     if attributes := ATTRIBUTION in os.environ:
-        from . import _heap, _torch_build
+        from . import _attribution, _torch_build
 
         follow = _torch_build.load_adapter().darn_torch_follow_operators
-        _heap.attribute(torch, ctypes.c_void_p.from_buffer(follow).value or 0)
+        _attribution.start(torch, ctypes.c_void_p.from_buffer(follow).value or 0)
+        atexit.register(_attribution.stop)
 
     def after_step(optimizer: "Optimizer", *_: object) -> None:
         if not torch.compiler.is_compiling():
@@ -108,18 +109,18 @@ def mark_torch_steps() -> None:
 
 def _stepped(optimizer: "Optimizer") -> str:
     """The journal's lines that name the blocks of each parameter, of its gradient and of its state."""
-    from . import _heap
+    from . import _attribution
 
     lines = []
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             state = optimizer.state.get(parameter)
             kept = state.values() if isinstance(state, dict) else ()
-            lines.append(f"stepped{_heap.addresses_of([parameter, parameter.grad, *kept])}\n")
+            lines.append(f"stepped{_attribution.addresses_of([parameter, parameter.grad, *kept])}\n")
     return "".join(lines)
 
 
 def _end_step(stepped: str = "") -> None:
-    from . import _heap
+    from . import _attribution
 
-    _heap.write_journal(f"{stepped}step\n")
+    _attribution.write_journal(f"{stepped}step\n")
