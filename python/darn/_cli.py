@@ -20,7 +20,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 Recorded = Annotated[
     Path,
     typer.Argument(
-        help="A PyTorch memory snapshot or a trace, compressed or not; or a journal that a killed run left."
+        help="A PyTorch memory snapshot or a trace, compressed or not; or a journal of `darn run`."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -67,7 +67,11 @@ def run(
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", help="Leave out the job's closing line.")] = False,
     report: Annotated[
-        str | None, typer.Option(metavar="OUT", help="Write a page that says where the memory went.")
+        str | None,
+        typer.Option(
+            metavar="OUT",
+            help="Write a page that says where the memory went, or NAME.journal for `darn explain`.",
+        ),
     ] = None,
     trace: Annotated[str | None, typer.Option(metavar="OUT", help="Write a trace for `darn replay`.")] = None,
 ) -> None:

@@ -112,6 +112,12 @@ def failing_step():
     torch.optim.Adam(model.parameters()).step()
 
 
+def foreach():
+    model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(8)))
+    model(torch.ones(1, 512)).sum().backward()
+    torch.optim.RMSprop(model.parameters(), momentum=0.9, centered=True, foreach=True, maximize=True).step()
+
+
 def variants():
     """What a recording could disturb. Each prints its weights, and the compiler how many graphs it got."""
     graphs = []

@@ -316,3 +316,9 @@ def test_the_estimate_for_pytorch_follows_the_jobs_trims(trim, reserved, record,
     output(record(f"import darn\ndel blocks[2]\n{trim}\nload_weights(40)", ["--report", "j.journal"]))
     estimate = explained(tmp_path / "j.journal")["pytorch_estimate"]
     assert estimate == {"reserved_bytes": max(reserved, 20 * 3 + 30) * MIB, "out_of_memory": False}
+
+
+@pytest.mark.parametrize("line", ["stepped 1", "gradient x", "parameters 1", "label 1", "0 0 1 1 0 0 0 1 7"])
+def test_a_damaged_line_of_attribution_is_refused_in_words(line, tmp_path):
+    text = f"darn journal 1 -\nkept \nstack 0\tjob.py:1 in f\t\n0 0 512 512 0 0 0 1\n{line}\n"
+    assert "damaged after 1 events" in error(darn("explain", write(tmp_path / "j.journal", text)))

@@ -116,6 +116,12 @@ def test_the_scratch_space_of_a_forward_operator_is_a_temporary(report):
     assert (kinds["temporaries"], kinds["activations"]) == (8 * 81 * 56 * 56 * 8, 8 * 56 * 56 * 8)
 
 
+def test_the_advice_names_each_large_cause_with_the_largest_first(report):
+    state, temporaries = report("foreach")["advice"]
+    assert state.startswith("Optimizer state holds 24.0 MiB")
+    assert temporaries.startswith("Temporaries of the optimizer's step hold 16.0 MiB")
+
+
 def test_a_job_that_fails_in_its_first_step_has_its_kinds(record):
     done, journal = record("failing_step", "limit:104M")
     assert "OutOfMemoryError" in done.stderr

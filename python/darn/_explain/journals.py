@@ -132,7 +132,7 @@ def to_recording(source: Source, interruption: str | None) -> Recording:
     )
     try:
         _read_into(recording, source)
-    except (ValueError, LookupError, OverflowError):
+    except (ValueError, LookupError, OverflowError, TypeError):
         raise ValueError(f"the journal is damaged after {len(recording.events):,} events") from None
     return recording
 
