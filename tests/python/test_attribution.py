@@ -157,6 +157,12 @@ def test_a_small_leak_grows_before_a_large_cache_even_if_the_total_shrinks(frees
     assert [each["site"] for each in growth["sites"][1:]] == [site("cache")] * (not frees_older)
 
 
+@pytest.mark.parametrize(("leak", "advised"), [(40, True), (1, False)])
+def test_a_leak_is_what_to_change_once_it_holds_a_fifth_of_the_peak(leak, advised, tmp_path):
+    advice = " ".join(explained(save(tmp_path / "s", steps(leak, shift=1)))["advice"])
+    assert advice.startswith("A likely leak holds 240.0 MiB") == (site("step", 20) in advice) == advised
+
+
 def test_a_planted_leak_is_all_that_differs_although_it_has_moved_the_later_lines(tmp_path):
     clean, leaky = save(tmp_path / "clean", steps()), save(tmp_path / "leaky", steps(2, shift=1))
     lines = output(darn("explain", clean, "--compare", leaky, "--html", tmp_path / "p.html")).splitlines()

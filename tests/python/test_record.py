@@ -68,6 +68,7 @@ def test_earlier_outputs_are_replaced_and_sleep_is_not_taken_for_stitching(recor
     output(record("\n".join([*lines, "load_weights(20)"])))
     page = (tmp_path / "out.html").read_text()
     assert "20.0 MiB of the live peak was asleep" in page
+    assert "whose memory the estimate does not keep apart" in page
     assert "peak reserved <small></small>" in page  # no ratio, since less was reserved than was live
 
 

@@ -4,6 +4,7 @@ import collections
 import re
 
 from .analysis import Analysis
+from .growth import Growth
 from .stacks import Stack
 from .words import format_bytes
 
@@ -25,6 +26,10 @@ _OF_KIND = {
     "optimizer_state": "Optimizer state holds {}. Use an optimizer with less state or with state of 8 bits, "
     "train fewer parameters, or shard the state.",
 }
+_LEAK = (
+    "A likely leak holds {}: the memory of {site} grew in most steps. Find the list, cache or running total "
+    "that keeps those tensors, and keep their .item() or a copy on the CPU instead."
+)
 _FOREACH = (
     "Temporaries of the optimizer's step hold {}, because it works on all parameters at once. Give it "
     "fused=True, or foreach=False."
@@ -35,16 +40,24 @@ def advise(analysis: Analysis) -> list[str]:
     """A paragraph for each cause that holds a fifth of the peak, the largest first."""
     stacks = {id(block.stack): block.stack for block in analysis.at_peak if block.stack}
     has_loss = any(map(_is_loss, stacks.values()))
-    causes = {key: _cause(stack, has_loss) for key, stack in stacks.items()}
+    leak = _leaking_site(analysis.growth)
+    causes = {key: _LEAK if stack.site == leak else _cause(stack, has_loss) for key, stack in stacks.items()}
     sizes: collections.Counter[str | None] = collections.Counter()
     for block in analysis.at_peak:
         sizes[causes.get(id(block.stack))] += block.size
     whole = "the peak" if analysis.recording.has_history else "the live memory"
     return [
-        cause.format(f"{format_bytes(size)}, which is {size / analysis.peak_live:.0%} of {whole}")
+        cause.format(f"{format_bytes(size)}, which is {size / analysis.peak_live:.0%} of {whole}", site=leak)
         for cause, size in sizes.most_common()
         if cause and size >= _LEAST_SHARE * analysis.peak_live > 0
     ]
+
+
+def _leaking_site(growth: Growth | None) -> str | None:
+    if growth is None or not growth.sites:
+        return None
+    first = growth.sites[0]
+    return first.site if first.steps > max(growth.steps // 2, 2) else None
 
 
 def _cause(stack: Stack, has_loss: bool) -> str | None:

@@ -145,9 +145,13 @@ def totals(analysis: Analysis) -> list[Section]:
         rows.append(
             beside_live(pytorch.peak_reserved, "PyTorch's allocator would have reserved, by an estimate")
         )
-    figure = "darn's figure" if darn else "The estimate"
-    note = f"{figure} leaves out the requests that failed." if (darn or pytorch) and analysis.failure else ""
-    return [Section("Totals", rows, note)]
+    notes = []
+    if (darn or pytorch) and analysis.failure:
+        figure = "darn's figure" if darn else "The estimate"
+        notes.append(f"{figure} leaves out the requests that failed.")
+    if pytorch and any(resize.segment.private for resize in analysis.recording.resizes):
+        notes.append("This job has graphs, pools or tags, whose memory the estimate does not keep apart.")
+    return [Section("Totals", rows, " ".join(notes))]
 
 
 def changes(analysis: Analysis) -> list[Section]:

@@ -35,8 +35,9 @@ def folder(torch, tmp_path_factory):
     ]
     with ThreadPoolExecutor() as pool:
         shown = pool.map(lambda command: output(run(command, environment)), commands)
-    profiled, recorded = (json.loads(each.splitlines()[-1])["result"] for each in shown)
-    assert recorded == profiled
+    profiled, recorded = (json.loads(each.splitlines()[-1]) for each in shown)
+    assert (profiled["backend"], profiled["result"]) == ("native", recorded["result"])
+    (folder / "reserved").write_text(str(profiled["peak_bytes"]))
     return folder
 
 
@@ -51,13 +52,19 @@ def test_the_first_screen_names_the_logits_of_the_loss(folder):
 
 def test_under_a_twentieth_of_the_peak_is_unattributed(folder):
     found = explained(folder / "j.journal")
-    unattributed = [
-        *(share["bytes"] for share in found["kinds"] if share["kind"] == "other"),
-        *(share["bytes"] for share in found["modules"] if share["module"] is None),
-        *(share["bytes"] for share in found["sites"] if "vocabulary_job.py" not in share["site"]),
-    ]
-    assert found["kinds"] != [] != found["modules"]
-    assert sum(unattributed) < 0.05 * found["peak_live_bytes"]
+    for shares, is_attributed in (
+        (found["kinds"], lambda share: share["kind"] != "other"),
+        (found["modules"], lambda share: share["module"] is not None),
+        (found["sites"], lambda share: "vocabulary_job.py" in share["site"]),
+    ):
+        assert (
+            sum(share["bytes"] for share in filter(is_attributed, shares)) > 0.95 * found["peak_live_bytes"]
+        )
+
+
+def test_the_estimate_is_near_what_pytorchs_allocator_reserved(folder):
+    estimate = explained(folder / "j.journal")["pytorch_estimate"]["reserved_bytes"]
+    assert estimate == pytest.approx(int((folder / "reserved").read_text()), rel=0.05)
 
 
 def test_each_kind_agrees_with_the_profiler(folder):
