@@ -1,15 +1,18 @@
 """The report of a Trainer job with LoRA and a large vocabulary, beside PyTorch's profiler on the same job."""
 
+import functools
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from processes import DARN, darn, output, run
+from ecosystem import environment
+from processes import DARN, darn, output
 from profiles import kinds_at_peak
 from snapshots import explained
 
@@ -25,16 +28,14 @@ def folder(torch, tmp_path_factory):
     ]:
         pytest.skip(f"needs {', '.join(missing)}")
     folder = tmp_path_factory.mktemp("vocabulary")
-    environment = {
-        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
-        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
-    }
     commands = [
         [sys.executable, JOB, folder, "profile"],
         [*DARN, "run", "--report", folder / "j.journal", JOB, folder],
     ]
     with ThreadPoolExecutor() as pool:
-        shown = pool.map(lambda command: output(run(command, environment)), commands)
+        shown = pool.map(
+            functools.partial(subprocess.check_output, env=environment(folder, None), timeout=180), commands
+        )
     profiled, recorded = (json.loads(each.splitlines()[-1]) for each in shown)
     assert (profiled["backend"], profiled["result"]) == ("native", recorded["result"])
     (folder / "reserved").write_text(str(profiled["peak_bytes"]))
