@@ -38,6 +38,7 @@ CUresult begin_capture(Symbol symbol, CUstream given, Arguments... arguments) {
   CUstream stream = resolve(symbol, given);
   CUdevice device = 0;
   if (is_legacy(stream) || !find_device(stream, &device)) return call(symbol, given, arguments...);
+  if (listener() != nullptr) listener()->capture_is_near(device, handle_of(stream));
   note_capture(stream, device);
   if (listener() != nullptr) listener()->capture_will_begin(device);
   const CUresult result = call(symbol, given, arguments...);

@@ -34,6 +34,10 @@ bool Neighbours::make_room(int device, std::size_t bytes) {
   return full != nullptr && full->reclaimer.make_room(bytes, full->settings.neighbour_patience);
 }
 
+void Neighbours::capture_is_near(int device, StreamHandle stream) {
+  if (DeviceAllocator* capturing = usable(device)) capturing->router.take_last_fence(stream);
+}
+
 void Neighbours::capture_will_begin(int device) {
   if (DeviceAllocator* capturing = usable(device)) capturing->router.prepare_for_capture();
 }

@@ -16,6 +16,7 @@ class Neighbours final : public DriverListener {
   explicit Neighbours(Allocator& allocator) : allocator_(allocator) {}
 
   bool make_room(int device, std::size_t bytes) override;
+  void capture_is_near(int device, StreamHandle stream) override;
   void capture_will_begin(int device) override;
   void capture_has_begun(int device, StreamHandle stream) override;
   bool stream_will_end(int device, StreamHandle stream) override;

@@ -191,6 +191,17 @@ void Router::announce_capture() {
   warm_.cool_all();
 }
 
+// A program that only captures gives darn no other chance for a fence, without which no capture could reuse
+// the memory of dead graphs. It gives none to start watching its stream either.
+void Router::take_last_fence(StreamHandle handle) {
+  timeline_.identify(handle).take_status().ignore();
+  {
+    const Call call(lock_);
+    graphs_.forget_dead();
+  }
+  timeline_.is_idle();
+}
+
 // See Note [Watched streams].
 void Router::prepare_for_capture() {
   timeline_.await_waits();

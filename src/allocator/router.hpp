@@ -47,7 +47,8 @@ class Router {
   void announce_capture();
   Result<GraphLease> graph_capturing_on(StreamHandle handle);  // which must be capturing
 
-  // For a capture that the tap reports: the first comes before it begins, and the second just after.
+  // For a capture that the tap reports: the first two come before it begins, and the third just after.
+  void take_last_fence(StreamHandle handle);
   void prepare_for_capture();
   Status follow_new_capture(StreamHandle handle);
 

@@ -32,7 +32,9 @@ class DriverListener {
   // The driver has refused `bytes` to another library. Returns whether darn has given any memory back.
   virtual bool make_room(int device, std::size_t bytes) = 0;
 
-  // DriverDevice::sees_capture() is already true at the first of these.
+  // These three come in this order. DriverDevice::sees_capture() turns true between the first two, and the
+  // capture begins between the last two.
+  virtual void capture_is_near(int device, StreamHandle stream) = 0;
   virtual void capture_will_begin(int device) = 0;
   virtual void capture_has_begun(int device, StreamHandle stream) = 0;
 

@@ -125,6 +125,21 @@ TEST_F(Tapped, AWarmStreamAsksTheDriverNothingYetItsCaptureIsNoticed) {
             rig_.gpu.physical(temporary));
 }
 
+TEST_F(Tapped, EachCaptureReusesTheMemoryOfTheDeadGraphBeforeIt) {
+  rig_.device();
+  const StreamHandle same = rig_.gpu.create_stream();
+  for (int round = 0; round < 8; ++round) {
+    const StreamHandle stream = round < 4 ? same : rig_.gpu.create_stream();
+    if (stream == same) rig_.gpu.launch(kMain, {});  // so no fence finishes
+    rig_.gpu.begin_capture(stream);
+    rig_.free(rig_.allocate(64 * kMiB, stream));
+    EXPECT_TRUE(rig_.gpu.end_capture(stream));
+    EXPECT_EQ(rig_.reserved(), 64 * kMiB) << round;
+    if (round == 3) rig_.gpu.finish_all();
+    rig_.gpu.destroy_graphs();
+  }
+}
+
 TEST_F(Tapped, AStreamThatJoinsACaptureLateIsNotWarm) {
   const StreamHandle origin = rig_.gpu.create_stream();
   const StreamHandle joiner = rig_.gpu.create_stream();

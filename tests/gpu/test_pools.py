@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import darn
-from darn import _torch_build
+from darn import _tap, _torch_build
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -120,7 +120,7 @@ def test_a_plain_pool_gives_legacy_ipc_handles(torch, buffer):
     assert driver.cuIpcGetMemHandle(handle, ctypes.c_uint64(plain.data_ptr())) == 0
     other = buffer(4 * MIB)
     refused = driver.cuIpcGetMemHandle(handle, ctypes.c_uint64(other.data_ptr())) != 0
-    assert refused == darn.torch.is_installed()
+    assert refused == (darn.torch.is_installed() and _tap.why_absent() is not None)
 
 
 def test_caching_can_be_switched_off(torch, buffer):

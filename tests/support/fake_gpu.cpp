@@ -142,6 +142,7 @@ void FakeGpu::finish_all() {
 }
 
 void FakeGpu::begin_capture(StreamHandle stream) {
+  if (listener != nullptr) listener->capture_is_near(ordinal_, stream);
   std::unique_lock lock(mutex_);
   if (listener != nullptr) seen_captures_.insert(stream);
   lock.unlock();

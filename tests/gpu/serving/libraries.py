@@ -2,7 +2,6 @@
 
 import ctypes
 import threading
-import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import pytest
@@ -67,7 +66,6 @@ def cupy_captures_again_and_again():
             x[...] = (x * 2 + 2) / 2
             stream.end_capture().launch(stream)
         stream.synchronize()
-        time.sleep(0.01)  # the driver reports a graph's end on a thread of its own
         held.append(max(cupy.get_default_memory_pool().total_bytes(), torch.cuda.memory_reserved()))
     assert float(x[0]) == 24
     assert held[-1] <= 2 * held[0]

@@ -67,7 +67,7 @@ def test_expandable_segments_off_in_the_environment_gives_plain_blocks_and_one_l
     [
         pytest.param("a_library_captures_while_torch_uses_two_streams", marks=needs_tap),
         pytest.param("an_external_stream_beside_one_that_waits", marks=needs_tap),
-        pytest.param("cupy_captures_again_and_again", marks=needs("cupy")),
+        pytest.param("cupy_captures_again_and_again", marks=[needs_tap, needs("cupy")]),
         pytest.param("cupys_controls", marks=needs("cupy")),
     ],
 )
