@@ -1,6 +1,7 @@
 #include "heap/page_sizes.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace darn::core {
 namespace {
@@ -61,9 +62,18 @@ void PageSizes::grew(std::size_t bytes) {
   regrown_ += bytes;
 }
 
+// A program that trims after each step keeps its model, or at least comes back to the same size. If neither
+// is so, it has ended one piece of work, and the next starts as it would in a new process.
 void PageSizes::shrank(std::size_t bytes) {
+  constexpr std::size_t kEmptyShare = 64;
+  const std::size_t heap = pages_.bytes();
+  const std::size_t earlier = std::exchange(heap_at_trim_, heap);
+  const bool repeats = std::max(heap, earlier) - std::min(heap, earlier) <= heap / 8;
   released_ += bytes;
   regrown_ = 0;
+  if (heap - bytes > heap / kEmptyShare || repeats) return;
+  released_ = bytes;
+  largest_heap_ = heap;
 }
 
 }  // namespace darn::core

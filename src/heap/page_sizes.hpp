@@ -31,14 +31,15 @@ class PageSizes {
 
   std::size_t extra_pages() const;  // at most kMostExtraPages
 
-  void grew(std::size_t bytes);  // after the page table has
-  void shrank(std::size_t bytes);
+  void grew(std::size_t bytes);    // after the page table has
+  void shrank(std::size_t bytes);  // before it does
 
  private:
   const PageTable& pages_;
   std::size_t largest_heap_ = 0;
-  std::size_t released_ = 0;  // ever
-  std::size_t regrown_ = 0;   // since the last release
+  std::size_t heap_at_trim_ = 0;  // before the last release
+  std::size_t released_ = 0;
+  std::size_t regrown_ = 0;  // since the last release
 };
 
 }  // namespace darn::core

@@ -133,6 +133,22 @@ TEST(PageSizes, AProgramThatTrimsAfterEachStepRegrowsWithFewerPagesThanOneFor20M
   EXPECT_LT(peak_over_live(rig), 1.01);
 }
 
+TEST(PageSizes, OtherWorkAfterATrimThatEmptiedTheHeapGetsThePagesOfANewProcess) {
+  const auto pages_for = [](Rig& rig, std::size_t count) {
+    const std::size_t before = rig.gpu.calls("create_page");
+    std::vector<Range> blocks(count);
+    for (Range& block : blocks) block = rig.allocate(33 * kMiB);
+    for (const Range block : blocks) rig.free(block);
+    must(rig.device().reclaimer.trim());
+    return rig.gpu.calls("create_page") - before;
+  };
+  Rig used;
+  Rig fresh;
+  for (Rig* rig : {&used, &fresh}) pages_for(*rig, 1);  // the first growth also makes a trial page
+  for (const std::size_t count : {80U, 110U, 60U}) pages_for(used, count);
+  EXPECT_EQ(pages_for(used, 40), pages_for(fresh, 40));
+}
+
 TEST(Views, AreEvictedAFewAtATime) {
   Settings settings = with("least_memory:on");
   settings.view_limits.mappings = 4000;
