@@ -44,8 +44,9 @@ Plan Heap::plan(Space& space, std::size_t size, Effort effort) {
   if (Block* hole = find_in_idle_small_zone(space, size, effort)) return {space.take_front(hole, size)};
   const Block* top = space.top(Zone::kLarge);
   const std::size_t extension = round_up(size - (top == nullptr ? 0 : top->size), kGranule);
-  if (effort == Effort::kQuick &&
-      pages_.bytes() + extension <= stitch_budget_.tolerated_heap(largest_but_top(space)))
+  // Beside sleeves no hole is part of a ring.
+  const std::size_t ring_hole = space.idle_in_sleeves() > 0 ? 0 : largest_but_top(space);
+  if (effort == Effort::kQuick && pages_.bytes() + extension <= stitch_budget_.tolerated_heap(ring_hole))
     return {.growth = extension, .is_optional = true};
   const std::size_t shortfall = round_up(size - plan_stitch(space, pages_, size, effort).bytes, kGranule);
   const std::size_t negligible = effort == Effort::kUtmost ? 0 : pages_.bytes() / kNegligibleShare;

@@ -6,22 +6,13 @@
 #include "heap/block_starts.hpp"
 #include "heap/page_sizes.hpp"
 #include "heap/page_table.hpp"
+#include "heap/plan.hpp"
 #include "heap/space.hpp"
 #include "heap/stitch_budget.hpp"
 #include "heap/stitch_plan.hpp"
 #include "heap/view_cache.hpp"
 
 namespace darn::core {
-
-// What it takes to serve a request: a block that is ready, a block whose view must first be mapped, or
-// growth.
-struct Plan {
-  Block* block = nullptr;
-  PlannedView unmapped;
-  std::size_t growth = 0;
-  Zone zone = Zone::kLarge;  // that is to grow
-  bool is_optional = false;  // the growth is only to save the time of a stitch
-};
 
 // A reserved address range, the pages behind it, and the views of those pages. Its holes and blocks are in
 // the Spaces of the arenas and the commons. A Heap only plans and records what is mapped; HeapMemory makes

@@ -97,6 +97,11 @@ Result<Address> PageStore::map_view(std::span<const Page> pages, std::size_t ext
   });
 }
 
+Status PageStore::lengthen_view(Address end, std::span<const Page> pages) {
+  const ProfilerRange profiled("stitch");
+  return meter_.time_mapping([&] { return map_side_by_side(end, pages); });
+}
+
 Status PageStore::map_side_by_side(Address address, std::span<const Page> pages) {
   DARN_TRY(retry_cleanup());
   Disposal mapped;

@@ -55,8 +55,9 @@ class PageStore {
   Result<std::vector<Page>> create(Range range, std::size_t page_size);
   Result<PageHandle> create_unmapped(std::size_t size);
 
-  // Maps `pages`, which add up to `extent`, side by side at new addresses.
+  // Maps `pages` side by side at the start of `extent` new addresses, or at the `end` of a view's pages.
   Result<Address> map_view(std::span<const Page> pages, std::size_t extent);
+  Status lengthen_view(Address end, std::span<const Page> pages);
   Status map_side_by_side(Address address, std::span<const Page> pages);
   Status unmap(Range mapping);
 

@@ -9,6 +9,7 @@ Space::Space(Address heap_base, bool counts_split_holes)
     : in_heap_(heap_base != 0), counts_split_holes_(counts_split_holes), index_(heap_base) {}
 
 Space::~Space() {
+  for (Block* spare : spares_) nodes_.put(spare);
   for (const auto& [address, start] : starts_) {
     Block* block = start->after;
     while (!block->is_edge()) nodes_.put(std::exchange(block, block->after));
@@ -48,9 +49,60 @@ Block* Space::take_stitched(View& view, Address address, std::span<const Range> 
   return block;
 }
 
+std::size_t Space::spare_bytes() const {
+  std::size_t bytes = 0;
+  for (const Block* spare : spares_) bytes += spare->size;
+  return bytes;
+}
+
+Block* Space::fill_sleeve(View& sleeve, Block* spare, std::span<const Page> pages, std::size_t size) {
+  Block* block = spare == nullptr ? take_stitched(sleeve, sleeve.addresses.begin, {}) : spare;
+  std::erase(spares_, spare);
+  for (const Page& page : pages) {
+    Block* piece = take_range(hole_containing(page.home.begin), page.home);
+    piece->next = std::exchange(block->pieces, piece);
+    idle_in_sleeves_ += piece->size;
+  }
+  block->state = Block::State::kPiece;
+  block->size = size;
+  idle_in_sleeves_ -= size;
+  return block;
+}
+
+void Space::dissolve_spare(Block* spare) {
+  std::erase(spares_, spare);
+  idle_in_sleeves_ -= spare->size;
+  dissolve(spare, spare->pieces->freed_in);
+}
+
+void Space::dissolve_spares() {
+  while (!spares_.empty()) dissolve_spare(spares_.back());
+}
+
+// Four spares serve a program that copies its keys and its values, and makes a temporary of each.
 void Space::give_stitched(Block* block, Epoch freed_in) {
-  for (Block* piece = block->pieces; piece != nullptr;)
+  constexpr std::size_t kMostSpares = 4;
+  if (!block->view->is_sleeve || spares_.size() == kMostSpares) {
+    dissolve(block, freed_in);
+    return;
+  }
+  for (Block* piece = block->pieces; piece != nullptr; piece = piece->next) piece->freed_in = freed_in;
+  block->view->redate(freed_in);
+  idle_in_sleeves_ += block->size;
+  block->state = Block::State::kHole;
+  block->size = block->view->mapped().size();
+  spares_.push_back(block);
+}
+
+void Space::dissolve(Block* block, Epoch freed_in) {
+  std::size_t held = 0;
+  for (Block* piece = block->pieces; piece != nullptr;) {
+    held += piece->size;
     merge_and_file(std::exchange(piece, piece->next), freed_in);
+  }
+  idle_in_sleeves_ -= held - block->size;
+  // A block that is later placed in it by address will not hold all of its pages.
+  if (block->view->is_sleeve) block->view->is_sleeve = false;
   std::exchange(block->view, nullptr)->leave(freed_in);
   nodes_.put(block);
 }

@@ -12,6 +12,7 @@
 #include "heap/block.hpp"
 #include "heap/free_lists.hpp"
 #include "heap/hole_index.hpp"
+#include "heap/page_store.hpp"
 
 namespace darn::core {
 
@@ -72,6 +73,18 @@ class Space {
 
   // `pieces` are sorted, and free.
   Block* take_stitched(View& view, Address address, std::span<const Range> pieces);
+
+  // See Note [Sleeves]. A sleeve's block holds all of the sleeve's pages, also beyond its own size. give()
+  // keeps a few such blocks whole, as spares. fill_sleeve() adds the free `pages` to a spare, or to a new
+  // block for `sleeve` if `spare` is null, and takes that block with the given size. dissolve() turns it into
+  // holes.
+  std::span<Block* const> spares() const { return spares_; }
+  std::size_t idle_in_sleeves() const { return idle_in_sleeves_; }  // the spares, and what lies beyond blocks
+  std::size_t spare_bytes() const;
+  Block* fill_sleeve(View& sleeve, Block* spare, std::span<const Page> pages, std::size_t size);
+  void dissolve(Block* block, Epoch freed_in);
+  void dissolve_spare(Block* spare);
+  void dissolve_spares();
 
   // Sees only the large zone's top, and its holes of a granule or more.
   Block* hole_containing(Address address) const;
@@ -230,6 +243,8 @@ class Space {
   Edges starts_;
   Edges ends_;
   std::size_t bytes_ = 0;
+  std::vector<Block*> spares_;
+  std::size_t idle_in_sleeves_ = 0;
 };
 
 }  // namespace darn::core

@@ -13,7 +13,8 @@ namespace darn::core {
 // heap ranges are free can serve a request. No page appears in it twice.
 //
 // The device lock guards it, except for leave(), which a warm free calls under only its arena's lock. That is
-// why `users` and `freed_in` are atomic.
+// why `users` and `freed_in` are atomic. A sleeve has one block, and the free of that block may also read
+// `runs` and clear `is_sleeve`.
 struct View {
   struct Run {
     Range home;       // whole pages that are consecutive in the heap
@@ -44,6 +45,9 @@ struct View {
     return std::prev(std::ranges::upper_bound(runs, address, {}, &Run::address))->home_of(address);
   }
 
+  // Only a sleeve has addresses beyond these.
+  Range mapped() const { return {addresses.begin, runs.empty() ? addresses.begin : runs.back().range().end}; }
+
   bool maps(Range window) const {
     std::size_t mapped = 0;
     for (const Slot& slot : slots) mapped += slot.range.within(window).size();
@@ -73,7 +77,8 @@ struct View {
   std::vector<Run> runs;
   std::vector<Slot> slots;  // those still mapped
   std::uint64_t last_used = 0;
-  bool partial = false;  // some slot is gone, so it serves no new block
+  bool is_sleeve = false;  // see Note [Sleeves]
+  bool partial = false;    // some slot is gone, so it serves no new block
   std::atomic<std::uint32_t> users{0};
   std::atomic<Epoch> freed_in{kClean};
 };

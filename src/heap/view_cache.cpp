@@ -108,6 +108,14 @@ void ViewCache::add(PlannedView planned, Address base, Block& block, Address bor
   view.addresses = Range::sized(base, view.addresses.size());
   view.starts.emplace(view.addresses);
   view.last_used = ++uses_;
+  by_address_[base] = &view;
+  bytes_ += view.addresses.size();
+  added_mappings_ = planned.pages.size();
+  block.address += base;
+  if (view.is_sleeve) {
+    lengthen(view, planned.pages);
+    return;
+  }
   Address at = base;
   for (const Page& page : planned.pages) {
     view.slots.push_back({Range::sized(at, page.home.size()), page.home.begin});
@@ -117,12 +125,19 @@ void ViewCache::add(PlannedView planned, Address base, Block& block, Address bor
     view.runs[i].address += base;
     if (i + 1 < view.runs.size()) seams_.emplace(view.runs[i].home.end, Seam{&view, i});
   }
-  by_address_[base] = &view;
-  bytes_ += view.addresses.size();
   mappings_ += view.slots.size();
-  added_mappings_ = view.slots.size();
-  block.address += base;
   recipes_.add(view, block.range(), born);
+}
+
+void ViewCache::lengthen(View& sleeve, std::span<const Page> pages) {
+  DARN_DCHECK(sleeve.is_sleeve && !sleeve.partial);
+  for (const Page& page : pages) {
+    const View::Run run{page.home, sleeve.mapped().end};
+    sleeve.slots.push_back({run.range(), page.home.begin});
+    sleeve.runs.push_back(run);
+  }
+  mappings_ += pages.size();
+  sleeve.last_used = ++uses_;
 }
 
 double ViewCache::load() const {

@@ -20,9 +20,9 @@ struct ViewLimits {
   std::size_t mappings = 24576;  // a mapping takes about 128 bytes of device memory
 };
 
-// A view that is not mapped yet. Its addresses count from 0.
+// Pages that have yet to be mapped, in a new view or at the end of a sleeve.
 struct PlannedView {
-  std::unique_ptr<View> view;
+  std::unique_ptr<View> view;  // null for an existing sleeve; its addresses count from 0
   std::vector<Page> pages;
 };
 
@@ -51,6 +51,9 @@ class ViewCache {
   // gives the block its address.
   Block* take_new(Space& space, std::span<const Range> pieces, PlannedView& planned) const;
   void add(PlannedView planned, Address base, Block& block, Address born);
+
+  // Records pages that the caller has mapped at the end of a sleeve.
+  void lengthen(View& sleeve, std::span<const Page> pages);
 
   // How full the cache is; 1 at its limits.
   double load() const;

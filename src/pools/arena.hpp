@@ -10,6 +10,7 @@
 #include "heap/block_table.hpp"
 #include "heap/lane.hpp"
 #include "heap/recipes.hpp"
+#include "heap/sleeves.hpp"
 #include "heap/space.hpp"
 #include "observe/tally.hpp"
 #include "pools/warmth.hpp"
@@ -56,7 +57,12 @@ struct alignas(64) Arena {
     if (around == nullptr) [[unlikely]] {
       return count_split_holes() || overdrawn;
     }
-    if (block->size >= kGranule) around->remember(block->address);
+    if (block->size >= kGranule) {
+      around->remember(block->address);
+      if (sleeves.watches(block->size)) [[unlikely]] {
+        sleeves.note_block(block->size, tally.active_bytes() + space->idle_in_sleeves());
+      }
+    }
     return overdrawn;
   }
 
@@ -96,6 +102,7 @@ struct alignas(64) Arena {
   const Timeline& timeline;
   const Recipes* recipes DARN_GUARDED_BY(lock) = nullptr;  // these two are null for plain segments
   const BlockStarts* starts DARN_GUARDED_BY(lock) = nullptr;
+  Sleeves sleeves DARN_GUARDED_BY(lock);
   BlockTable blocks DARN_GUARDED_BY(lock);
   Tally tally DARN_GUARDED_BY(lock);
   std::optional<Space> space DARN_GUARDED_BY(lock);  // empty while the arena is spare
@@ -127,6 +134,7 @@ struct alignas(64) Arena {
   // that recipe first; see Note [Seniority].
   template <Zone kZone>
   Block* fit_in(std::size_t size) DARN_REQUIRES(lock) {
+    if (kZone == Zone::kLarge && sleeves.are_for(size)) return nullptr;
     Block* hole = space->find(size, kZone);
     if (hole == nullptr) {
       hole = space->top(kZone);

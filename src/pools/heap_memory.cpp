@@ -76,13 +76,26 @@ Effort HeapMemory::least_effort(const Arena& arena) const {
                                                                            : Effort::kQuick;
 }
 
+// Nothing can use the end of a sleeve's last page, so an arena starts on sleeves only while a shortage seems
+// far. Other pools have users who restore their blocks by address.
+void HeapMemory::consider_sleeves(Arena& arena) {
+  if (!arena.sleeves.would_help(heap_.pages())) return;
+  if (is_default(pool_) && services_.budget.has_most_of_card(heap_.pages().bytes() / 8)) {
+    arena.sleeves.start(heap_.pages());
+  } else {
+    arena.sleeves.give_up();
+  }
+}
+
 Plan HeapMemory::plan(Arena& arena, std::size_t size, Effort effort) {
   Guard guard(arena.lock);
+  if (effort != Effort::kQuick && arena.sleeves.are_used()) arena.sleeves.give_up();
+  if (!arena.sleeves.are_used()) arena.space->dissolve_spares();
   if (Block* block = arena.fit(size)) return {block};
   // The arena takes only the granules that the request needs. The rest stays in the commons for other
   // streams, so streams that run side by side each end up with what they use.
   const Zone zone = arena.mixes_zones ? Zone::kLarge : zone_for(size);
-  Block* shared = commons_.find(size, zone);
+  Block* shared = arena.sleeves.are_for(size) ? nullptr : commons_.find(size, zone);
   if (shared == nullptr && effort == Effort::kUtmost) shared = commons_.find(size, Zone::kSmall);
   if (shared != nullptr) {
     const Range range = Range::sized(shared->address, round_up(size, kGranule));
@@ -91,8 +104,11 @@ Plan HeapMemory::plan(Arena& arena, std::size_t size, Effort effort) {
   guard.unlock();
   if (zone == Zone::kSmall) return {.growth = kGranule, .zone = zone};
   return with_commons(arena, size, effort, [&](Space& space) DARN_REQUIRES(device_lock, arena.lock) {
+    if (effort == Effort::kQuick) consider_sleeves(arena);
+    if (arena.sleeves.are_for(size)) return arena.sleeves.plan(space, heap_.pages(), size);
     if (Block* hole = space.find(size, Zone::kLarge)) return Plan{space.take_front(hole, size)};
-    const std::size_t holes = commons_.bytes() + space.bytes() - arena.tally.active_bytes();
+    const std::size_t holes =
+        commons_.bytes() + space.bytes() - arena.tally.active_bytes() - space.idle_in_sleeves();
     const std::int64_t count = arena.tally.allocations();
     const auto requests = static_cast<std::size_t>(count - std::exchange(arena.planned_at_count, count));
     heap_.stitch_budget().note_request(requests, size, heap_.pages().bytes() - holes + size);
@@ -132,7 +148,7 @@ Result<Block*> HeapMemory::grow(Call& call, Arena& arena, std::size_t requested)
     if (planned.zone == Zone::kSmall) return grow_small_zone(call, arena, size);
     if (planned.growth >= refused || (planned.is_optional && !services_.budget.has_room(planned.growth)))
       continue;
-    const Growth growth = choose_growth(size, planned.growth, effort);
+    const Growth growth = choose_growth(size, planned, effort);
     block = grow_by(call, arena, size, growth, effort);
     if (block.code() != DARN_OUT_OF_MEMORY) break;
     refused = growth.bytes;
@@ -141,7 +157,9 @@ Result<Block*> HeapMemory::grow(Call& call, Arena& arena, std::size_t requested)
 }
 
 // Large pages cannot be cut up again when memory runs short, so a heap takes them only while that seems far.
-Growth HeapMemory::choose_growth(std::size_t size, std::size_t bytes, Effort effort) {
+Growth HeapMemory::choose_growth(std::size_t size, const Plan& plan, Effort effort) {
+  const std::size_t bytes = plan.growth;
+  if (plan.page_size != 0) return {bytes, plan.page_size};
   const Growth thrifty = heap_.page_sizes().thrifty(size, bytes);
   const Growth quick = effort == Effort::kQuick ? heap_.page_sizes().quick(size, bytes) : thrifty;
   return quick == thrifty || services_.budget.has_most_of_card(quick.bytes) ? quick : thrifty;
@@ -169,11 +187,13 @@ Result<Block*> HeapMemory::grow_by(Call& call, Arena& arena, std::size_t size, G
       block = added.take_status();
       break;
     }
-    Plan planned = with_commons(arena, size, effort, [&](Space& space) DARN_LOCKED {
-      for (const Range range : *added) space.add(grown.emplace_back(range), kClean, Zone::kLarge);
-      return heap_.plan_from_holes(space, size, effort);
-    });
-    growth = heap_.page_sizes().thrifty(size, planned.growth);
+    Plan planned =
+        with_commons(arena, size, effort, [&](Space& space) DARN_REQUIRES(device_lock, arena.lock) {
+          for (const Range range : *added) space.add(grown.emplace_back(range), kClean, Zone::kLarge);
+          return arena.sleeves.are_for(size) ? arena.sleeves.plan(space, heap_.pages(), size)
+                                             : heap_.plan_from_holes(space, size, effort);
+        });
+    growth = choose_growth(size, planned, Effort::kThrifty);
     if (planned.block != nullptr) block = commit(call, arena, std::move(planned), born);
   }
   if (!block.ok()) undo_growth(call, arena, grown, allocations);
@@ -228,35 +248,51 @@ Result<std::vector<Range>> HeapMemory::add_pages(Call& call, Arena& arena, Zone 
   return room;
 }
 
-// Maps the plan's view, if it has one. After a failure the pieces are holes again.
+// Maps `pages` side by side in `view`, which is new if its addresses still count from 0, and returns where
+// they start. After a failure nothing of them is mapped.
+Result<Address> HeapMemory::map_in_view(Call& call, const View& view, std::span<const Page> pages) {
+  const bool is_new = view.addresses.begin == 0;
+  const Address sleeve_end = view.mapped().end;
+  const std::uint64_t peers = peer_changes_;
+  DARN_LET(start, unlocked(call, [&]() -> Result<Address> {
+             if (is_new) return store_.map_view(pages, view.addresses.size());
+             DARN_TRY(store_.lengthen_view(sleeve_end, pages));
+             return sleeve_end;
+           }));
+  Disposal disposal;
+  Address end = start;
+  for (const Page& page : pages)
+    end = disposal.mappings.emplace_back(Range::sized(end, page.home.size())).end;
+  Status status = grant_if_peers_changed(peers, {start, end});
+  if (status.ok()) return start;
+  if (is_new) disposal.addresses.push_back(Range::sized(start, view.addresses.size()));
+  unlocked(call, [&] { store_.dispose(disposal); });
+  return status;
+}
+
+// Maps the plan's pages, if it has any. After a failure the pieces are holes again.
 Result<Block*> HeapMemory::commit(Call& call, Arena& arena, Plan plan, Address born) {
   Block* block = plan.block;
-  if (plan.unmapped.view == nullptr) {
-    if (block->view != nullptr) ++call.events().counters().stitches;
-    return block;
+  if (const std::size_t mappings = plan.unmapped.pages.size(); mappings > 0) {
+    Result<Address> start = map_in_view(call, *block->view, plan.unmapped.pages);
+    const Guard guard(arena.lock);
+    if (!start.ok()) {
+      Epoch freed_in = kClean;
+      for (const Block* piece = block->pieces; piece != nullptr; piece = piece->next)
+        freed_in = std::max(freed_in, piece->freed_in);
+      arena.space->dissolve(block, freed_in);
+      return start.take_status();
+    }
+    arena.sleeves.note_mappings(mappings);
+    heap_.stitch_budget().spend(mappings);
+    if (plan.unmapped.view == nullptr) {
+      heap_.views().lengthen(*block->view, plan.unmapped.pages);
+    } else {
+      heap_.views().add(std::move(plan.unmapped), *start, *block, born);
+    }
   }
-  const std::size_t extent = plan.unmapped.view->addresses.size();
-  const std::uint64_t peers = peer_changes_;
-  Result<Address> base = unlocked(call, [&] { return store_.map_view(plan.unmapped.pages, extent); });
-  Status status = base.ok() ? grant_if_peers_changed(peers, Range::sized(*base, extent)) : base.take_status();
-  if (status.ok()) {
-    heap_.stitch_budget().spend(plan.unmapped.pages.size());
-    heap_.views().add(std::move(plan.unmapped), *base, *block, born);
-    ++call.events().counters().stitches;
-    return block;
-  }
-  if (Address end = *base; end != 0) {
-    Disposal disposal{.addresses = {Range::sized(*base, extent)}};
-    for (const Page& page : plan.unmapped.pages)
-      end = disposal.mappings.emplace_back(Range::sized(end, page.home.size())).end;
-    unlocked(call, [&] { store_.dispose(disposal); });
-  }
-  const Guard guard(arena.lock);
-  Epoch freed_in = kClean;
-  for (const Block* piece = block->pieces; piece != nullptr; piece = piece->next)
-    freed_in = std::max(freed_in, piece->freed_in);
-  arena.space->give(block, freed_in);
-  return status;
+  if (block->view != nullptr) ++call.events().counters().stitches;
+  return block;
 }
 
 // Releases the pages that grow_by() has added for a request that then failed. If another thread has allocated
@@ -389,6 +425,8 @@ bool HeapMemory::holds_idle_memory() const {
 void HeapMemory::add_stranded(Zone zone, Space::SplitHoles& stranded) const {
   if (sleeping_bytes_ > 0) return;
   for_each_space([&](const Space& space) DARN_LOCKED {
+    if (zone == Zone::kLarge)
+      stranded.bytes += static_cast<std::int64_t>(space.idle_in_sleeves() - space.spare_bytes());
     space.for_each_hole(zone, [&](const Block* hole) DARN_UNCHECKED {
       const std::size_t whole = hole->size < kGranule ? 0 : releasable_part(space, *hole).size();
       stranded.count += whole < hole->size ? 1 : 0;
@@ -400,6 +438,7 @@ void HeapMemory::add_stranded(Zone zone, Space::SplitHoles& stranded) const {
 std::size_t HeapMemory::largest_request() const {
   std::size_t whole_pages = 0;
   for_each_space([&](const Space& space) DARN_LOCKED {
+    whole_pages += space.spare_bytes();
     for (const Block* hole : space.large_holes()) whole_pages += releasable_part(space, *hole).size();
   });
   return std::max(PoolMemory::largest_request(), whole_pages);

@@ -86,8 +86,9 @@ class HeapMemory final : public PoolMemory {
 
   Status change_pages(Call& call, const std::function<Status()>& calls) DARN_LOCKED;
   Change change_of(Range pages, bool grew) const DARN_LOCKED;
-  Growth choose_growth(std::size_t size, std::size_t bytes, Effort effort) DARN_LOCKED;
+  Growth choose_growth(std::size_t size, const Plan& plan, Effort effort) DARN_LOCKED;
   Effort least_effort(const Arena& arena) const DARN_LOCKED;
+  void consider_sleeves(Arena& arena) DARN_REQUIRES(device_lock, arena.lock);
   Plan plan(Arena& arena, std::size_t size, Effort effort) DARN_LOCKED;
   template <typename Decide>
   Plan with_commons(Arena& arena, std::size_t size, Effort effort, Decide decide) DARN_LOCKED;
@@ -96,6 +97,7 @@ class HeapMemory final : public PoolMemory {
                          Effort effort) DARN_LOCKED;
   Result<std::vector<Range>> claim_room(Arena& arena, Zone zone, std::size_t bytes) DARN_LOCKED;
   Result<std::vector<Range>> add_pages(Call& call, Arena& arena, Zone zone, Growth growth) DARN_LOCKED;
+  Result<Address> map_in_view(Call& call, const View& view, std::span<const Page> pages) DARN_LOCKED;
   Result<Block*> commit(Call& call, Arena& arena, Plan plan, Address born) DARN_LOCKED;
   Result<Block*> commit(Call& call, Arena& arena, Plan plan) DARN_LOCKED {  // for a plan without growth
     return commit(call, arena, std::move(plan), arena.lane.top_end(heap_.pages()));

@@ -3,7 +3,7 @@
 namespace darn::core {
 
 // A stitched block is shown at its own address, as a segment of its own. Its pieces are left out, and so cut
-// the heap into runs.
+// the heap into runs. A sleeve is shown with all of its pages.
 void lay_out(const Pool& pool, int device, const DescribeBlock& describe, std::vector<SegmentLayout>& out) {
   for (const PoolMemory* memory : pool.memories()) {
     // `arena` is null for the commons.
@@ -32,8 +32,11 @@ void lay_out(const Pool& pool, int device, const DescribeBlock& describe, std::v
         }
       });
       arena->blocks.for_each([&, owner = arena](const Block* block) {
-        if (block->view != nullptr) add(owner, *block, false);
+        if (block->view == nullptr) return;
+        add(owner, *block, false);
+        if (block->view->is_sleeve) out.back().segment.size = block->view->mapped().size();
       });
+      for (const Block* spare : arena->space->spares()) add(arena, *spare, false);
     }
   }
 }

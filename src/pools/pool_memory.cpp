@@ -19,6 +19,7 @@ Arena& PoolMemory::arena_for(Pool& pool, const Stream& stream) {
     {
       const Guard guard(arena->lock);
       arena->mixes_zones = false;
+      arena->sleeves = {};
       arena->recipes = nullptr;
       arena->starts = nullptr;
       arena->space.emplace(heap_base_);
@@ -48,6 +49,7 @@ Block* PoolMemory::place_at(Arena& arena, Range range) {
 
   const Guard guard(arena.lock);
   Space& space = *arena.space;
+  space.dissolve_spares();
   for (const Range piece : pieces) {
     for (Block* hole : commons_.large_holes()) {
       if (hole->range().overlaps(piece)) commons_.move_to(space, hole, hole->range());
@@ -87,6 +89,7 @@ std::size_t PoolMemory::sweep_arena(Arena& arena) {
   const Epoch finished = services_.timeline.finished(arena.stream);
   const Guard guard(arena.lock);
   Space& space = *arena.space;
+  space.dissolve_spares();
   std::size_t moved = 0;
   for (Block* hole : space.large_holes()) {
     const Range range = space.movable_part(*hole);
@@ -115,6 +118,7 @@ bool PoolMemory::gather_own_stream(Arena& captured) {
       continue;
     const Guard giving(donor->lock);
     const Guard taking(captured.lock);
+    donor->space->dissolve_spares();
     for (Block* hole : donor->space->large_holes()) {
       const Range range = donor->space->movable_part(*hole);
       if (range.empty()) continue;
@@ -142,6 +146,7 @@ void PoolMemory::charge(const Call& call, const Change& change, StreamHandle str
 bool PoolMemory::holds_idle_memory() const {
   bool found = false;
   for_each_space([&](const Space& space) {
+    found = found || !space.spares().empty();
     for (const Zone zone : {Zone::kLarge, Zone::kSmall}) {
       space.for_each_large_hole(zone, [&](const Block* hole) {
         found = found || !space.movable_part(*hole).empty();
@@ -160,7 +165,7 @@ std::size_t PoolMemory::largest_request() const {
 
 void PoolMemory::add_usage(Usage& usage) const {
   const auto add = [&](const Space& space, std::size_t active) DARN_LOCKED {
-    std::size_t whole = 0;
+    std::size_t whole = space.spare_bytes();
     for (const Block* hole : space.large_holes()) whole += releasable_part(space, *hole).size();
     usage.whole += whole;
     usage.stranded += space.bytes() - active - whole;

@@ -19,7 +19,6 @@ def search(*arguments, **options):
 # The kept cases on which darn still holds more than the better model, and by how many percent at most.
 LOSSES = {
     "queue_across_streams": 13,
-    "reordered_beams": 12,
     "slowly_growing_buffers": 2,
     "similar_sizes": 6,
 }
