@@ -25,7 +25,7 @@ class Square(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        return 2 * context.saved_tensors[0] * gradient
+        return 2 * context.saved_tensors[0] * gradient  # its backward
 
 
 class Net(nn.Module):

@@ -84,7 +84,7 @@ def test_the_first_screen_names_the_logits_and_a_modules_name_stays_text(record,
     assert (
         "The loss's logits, with the copies and gradients that it makes of them, hold 12.0 MiB" in shown[:600]
     )
-    assert "Net.layers.*.0 (Linear)" in shown
+    assert "Net.layers.*.* (Linear)" in shown
     page = (tmp_path / "p.html").read_text()
     assert "Net.&lt;img src=x&gt;? (Linear)" in page
     assert "<img" not in page
@@ -102,7 +102,12 @@ def test_views_custom_functions_hooks_and_checkpoints_are_traced_to_their_lines(
     found = report("unusual")
     sites = sizes(found["sites"], "site")
     assert sites[f"{line('a view', 'unusual')} > autograd: SliceBackward0"] == 44_032
-    assert any(site.startswith(line("a custom function", "unusual")) and "Square" in site for site in sites)
+    custom = [
+        line("a custom function", "unusual"),
+        "autograd: SquareBackward",
+        line("its backward", "backward"),
+    ]
+    assert sites[" > ".join(custom)] == 12_288
     assert [size for site, size in sites.items() if site.endswith(line("a hook", "<lambda>"))] == [60_416]
     (recomputed,) = (
         size for site, size in sites.items() if "keep_recomputed" in site and "autograd" not in site

@@ -180,7 +180,7 @@ def _modules(blocks: list[Block]) -> Section:
     """The layers of a list count as one module, since each alone would be too small to show."""
 
     def family_of(block: Block) -> str:
-        return re.sub(r"(?<=\.)\d+(?=\.)", "*", module_of(block)) or "outside all modules"
+        return re.sub(r"(?<=\.)\d+(?=\.| \()", "*", module_of(block)) or "outside all modules"
 
     families = collections.defaultdict(list)
     for block in blocks:
@@ -217,7 +217,7 @@ def growth(analysis: Analysis) -> list[Section]:
         for site, size, steps in found.sites[:MOST_ROWS]
     ]
     spans = {
-        Span.STEPS: f"for each step, over {found.steps:,}",
+        Span.STEPS: f"for each step, over {counted(found.steps, 'step')}",
         Span.HISTORY: "from the start of the history to its end",
         Span.MIDDLE: "as allocated in the middle half of the job and still live at its last request",
     }

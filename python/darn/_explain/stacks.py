@@ -124,6 +124,6 @@ def _read_frame(filename: str, line: int | None, function: str) -> tuple[Frame |
     if _INSTALLED.search(filename):
         path = _INSTALLED.split(filename)[-1]
         origin = Origin.FRAMEWORK if path.startswith("torch/") else Origin.LIBRARY
-        if function in _WRAPPERS or path.startswith("darn/"):
+        if function in _WRAPPERS or path.startswith(("darn/", "torch/autograd/function.py")):
             origin = Origin.WRAPPER
     return Frame(printable(path), line, function, origin), kind
