@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import _fallback, _library, _nccl, _switches
+from . import _fallback, _library, _nccl, _switches, _tap
 from ._errors import DarnError
 
 _OPTIONS = ("--check", "--quiet", "--report", "--trace")
@@ -61,6 +61,7 @@ def _environment(check: bool, quiet: bool) -> dict[str, str]:
     entries = [entry for entry in inherited.split(os.pathsep) if entry != boot] if inherited else []
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([boot, *entries])}
     _nccl.set_defaults(environment)
+    _tap.preload_if_late(environment)
     if check:
         environment["DARN_CONFIG"] = environment.get("DARN_CONFIG", "") + ",check:on"
     environment["DARN_CONFIG_SEEN"] = environment.get("DARN_CONFIG", "")  # the job repeats no warning of it

@@ -25,7 +25,7 @@ def load() -> None:
         return
     try:
         ctypes.CDLL(_TAP)
-        _absence = "the driver was loaded before it, as by LD_PRELOAD"
+        _absence = "a tool has loaded the driver before Python started; put `darn run` after that tool"
     except OSError as error:
         if str(error).startswith(f"{_DRIVER}: cannot open"):
             _absence = NO_DRIVER
@@ -33,11 +33,17 @@ def load() -> None:
         _absence = f"it cannot be loaded ({error}); reinstall darn"
     if not _is_loaded():
         print(
-            f"darn: running without the tap, because {_absence}. Libraries that take IPC handles need "
-            "DARN_CONFIG=plain_blocks:on without it.",
+            f"darn: running without the tap, because {_absence}. "
+            "Otherwise libraries that take IPC handles need DARN_CONFIG=plain_blocks:on.",
             file=sys.stderr,
         )
         os.environ["DARN_CONFIG"] = ",".join(filter(None, [os.environ.get("DARN_CONFIG"), "tap:off"]))
+
+
+def preload_if_late(environment: dict[str, str]) -> None:
+    """Tools such as ncu load the driver before Python starts, in this process and so in the job's too."""
+    if _find_driver() is not None and not _is_loaded() and not _is_turned_off():
+        environment["LD_PRELOAD"] = ":".join(filter(None, [_TAP, environment.get("LD_PRELOAD")]))
 
 
 def why_absent() -> str | None:
@@ -49,11 +55,15 @@ def why_absent() -> str | None:
     return None if _is_loaded() else _absence
 
 
-def _is_loaded() -> bool:
+def _find_driver() -> ctypes.CDLL | None:
     try:
-        return hasattr(ctypes.CDLL(_DRIVER, os.RTLD_NOLOAD), _LINK)
+        return ctypes.CDLL(_DRIVER, os.RTLD_NOLOAD)
     except OSError:
-        return False
+        return None
+
+
+def _is_loaded() -> bool:
+    return hasattr(_find_driver(), _LINK)
 
 
 def _is_turned_off() -> bool:

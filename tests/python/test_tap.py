@@ -92,9 +92,14 @@ def test_the_setting_decides_whether_it_is_loaded_and_info_says_so(settings, is_
 
 def test_a_job_is_told_once_if_the_tap_cannot_take_the_drivers_place(env, folder):
     program = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {IS_IN_PLACE!r}])"
-    done = darn("run", "-c", program, env=env | {"LD_PRELOAD": folder / "libcuda.so.1"})
+    done = run([sys.executable, "-c", program], env=env | {"DARN": 1, "LD_PRELOAD": folder / "libcuda.so.1"})
     assert output(done) == "False"
-    assert done.stderr.count("without the tap, because the driver was loaded before it") == 1
+    assert done.stderr.count("without the tap, because a tool has loaded the driver") == 1
+
+
+def test_run_puts_it_in_place_even_under_a_tool_that_loads_the_driver(env, folder):
+    done = darn("run", "-c", IS_IN_PLACE, env=env | {"LD_PRELOAD": folder / "libcuda.so.1"})
+    assert (output(done), done.stderr) == ("True", "")
 
 
 def test_it_loads_no_cpp_runtime_as_python_starts(env):
