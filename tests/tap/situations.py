@@ -63,8 +63,9 @@ def a_full_card_makes_room():
 
 def a_capture_that_never_calls_darn_survives():
     capturing, other = (cuda.make("cuStreamCreate", 1) for _ in range(2))
-    allocate(200 * MIB)
+    darn.stats()
     cuda.call("cuStreamBeginCapture_v2", capturing, cuda.RELAXED)
+    allocate(200 * MIB)
     assert cuda.attempt("cuStreamBeginCapture_v2", capturing, cuda.RELAXED) != 0
     allocate(20 * MIB, other.value)
     darn.trim()
