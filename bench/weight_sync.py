@@ -36,7 +36,7 @@ def main() -> None:
         return times
 
     layer = [size * MIB for size in (32, 8, 8, 32, 112, 112, 112)] + [16 << 10] * 2
-    figures = {}
+    figures: dict[str, float] = {}
     for name, (first, *later) in (
         ("288 tensors of 13 GiB", send(*layer * 32)),
         ("one of 2 GiB", send(2048 * MIB)),
