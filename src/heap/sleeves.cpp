@@ -78,15 +78,20 @@ std::size_t Sleeves::least_steady_size() const {
   return least;
 }
 
-// The first sleeves are made of the heap's present pages, so few of
-// those may be larger than a block. Counting them takes a while, so it is done only now and then.
-bool Sleeves::would_help(const PageTable& pages) {
+// Many blocks of the size must be active at once. If only temporaries grow, their spares would be idle just
+// when other blocks need the room. And the first sleeves are made of the heap's present pages, so few of
+// those may be larger than a block. Counting both takes a while, so it is done only now and then.
+bool Sleeves::would_help(const PageTable& pages, const BlockTable& active) {
   constexpr std::size_t kEnoughMappings = 200;
+  constexpr std::size_t kLeastAlike = 8;
   constexpr std::size_t kCoarseShare = 16;
   if (state_.phase != Phase::kWaiting || state_.mappings < kEnoughMappings) return false;
   const std::size_t size = least_steady_size();
   state_.mappings = 0;
   if (size > pages.bytes() / kLeastBlocks) return false;
+  std::size_t alike = 0;
+  active.for_each([&](const Block* block) { alike += size - block->size <= size / 16 ? 1 : 0; });
+  if (alike < kLeastAlike) return false;
   std::size_t coarse = 0;
   for (const Page& page : pages.pages_in(pages.addresses()))
     coarse += page.home.size() > size ? page.home.size() : 0;

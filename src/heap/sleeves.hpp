@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "heap/block_table.hpp"
 #include "heap/creep.hpp"
 #include "heap/plan.hpp"
 
@@ -41,7 +42,7 @@ class Sleeves {
   }
 
   // After would_help(), the caller must call start() or give_up(). Giving up lasts as long as the size rises.
-  bool would_help(const PageTable& pages);
+  bool would_help(const PageTable& pages, const BlockTable& active);
   void start(const PageTable& pages);
   void give_up() { state_.phase = Phase::kGivenUp; }
 

@@ -79,7 +79,7 @@ Effort HeapMemory::least_effort(const Arena& arena) const {
 // Nothing can use the end of a sleeve's last page, so an arena starts on sleeves only while a shortage seems
 // far. Other pools have users who restore their blocks by address.
 void HeapMemory::consider_sleeves(Arena& arena) {
-  if (!arena.sleeves.would_help(heap_.pages())) return;
+  if (!arena.sleeves.would_help(heap_.pages(), arena.blocks)) return;
   if (is_default(pool_) && services_.budget.has_most_of_card(heap_.pages().bytes() / 8)) {
     arena.sleeves.start(heap_.pages());
   } else {
