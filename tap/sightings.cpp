@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -68,6 +69,11 @@ bool watch_stream(CUstream stream, CUcontext context) {
   return known->is_watched = true;
 }
 
+bool sees_capture(CUdevice device) {
+  if (device != core::kAnyDevice) return capture_counts[index_of(device)] > 0;
+  return std::ranges::any_of(capture_counts, [](const std::atomic<int>& count) { return count > 0; });
+}
+
 // darn's state does not survive a fork, and another thread may have held the mutex.
 [[gnu::constructor]] void handle_forks() {
   pthread_atfork(nullptr, nullptr, [] {
@@ -124,6 +130,5 @@ extern "C" [[gnu::visibility("default")]] constexpr darn::core::TapLink darn_tap
     .real_driver = darn::tap::real_driver,
     .listen = [](darn::core::DriverListener* listener) { darn::tap::the_listener = listener; },
     .watch_stream = darn::tap::watch_stream,
-    .sees_capture =
-        [](CUdevice device) { return darn::tap::capture_counts[darn::tap::index_of(device)] > 0; },
+    .sees_capture = darn::tap::sees_capture,
     .peers_of = [](CUdevice owner) { return darn::tap::peers[darn::tap::index_of(owner)].load(); }};

@@ -102,7 +102,7 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
   // Note [Memory that graphs use]. A frozen pool needs no such record, because it keeps all of its memory.
   const std::int64_t graph = taken.arena->pool->is_frozen() ? 0 : graphs.being_captured();
   const Destination& destination = request.destination;
-  const bool may_join_capture = stream.watched && !pool.is_frozen() && driver->sees_capture();
+  const bool may_join_capture = stream.watched && !pool.is_frozen() && driver->sees_capture_anywhere();
   if (taken.arena == &arena && request.coolings == warm.coolings() && stream.can_be_warm() &&
       !may_join_capture && (is_default(destination.routed_to) || is_private(pool.id)))
     warm.warm_for(arena,

@@ -29,6 +29,16 @@ DeviceAllocator* Neighbours::usable(int device) const {
   return found.ok() && !is_inside_darn() ? *found : nullptr;
 }
 
+// A device's lock can be held across a wait for a collective, which may need a library's question about its
+// own memory to be answered first. So this takes no such lock.
+DeviceAllocator* Neighbours::reserver_of(std::uintptr_t address) const {
+  if (is_inside_darn()) return nullptr;
+  for (DeviceAllocator* device : allocator_.open_devices()) {
+    if (device->driver->may_have_reserved(address)) return device;
+  }
+  return nullptr;
+}
+
 bool Neighbours::make_room(int device, std::size_t bytes) {
   DeviceAllocator* full = usable(device);
   return full != nullptr && full->reclaimer.make_room(bytes, full->settings.neighbour_patience);
@@ -38,8 +48,13 @@ void Neighbours::capture_is_near(int device, StreamHandle stream) {
   if (DeviceAllocator* capturing = usable(device)) capturing->router.take_last_fence(stream);
 }
 
+// A stream of any device may join the capture.
 void Neighbours::capture_will_begin(int device) {
-  if (DeviceAllocator* capturing = usable(device)) capturing->router.prepare_for_capture();
+  if (is_inside_darn()) return;
+  for (DeviceAllocator* each : allocator_.open_devices()) {
+    if (each->ordinal == device) each->timeline.await_waits();
+    each->router.prepare_for_capture();
+  }
 }
 
 // If the capture cannot be followed now, its first request tries again and reports the error.
@@ -61,11 +76,10 @@ void Neighbours::peer_was_enabled(int owner) {
 
 // An id has its top bit set, so that it is none of the driver's, and the next bit if it is an import's.
 bool Neighbours::find_allocation(std::uintptr_t address, Allocation* found) {
-  if (is_inside_darn()) return false;
-  for (DeviceAllocator* device : allocator_.open_devices()) {
+  if (DeviceAllocator* device = reserver_of(address)) {
     const std::optional<Allocation> own = device->exports.find_allocation(address);
     const std::optional<Allocation> any = own ? own : device->importer.find(address);
-    if (!any) continue;
+    if (!any) return false;
     *found = *any;
     found->id = hash_bits(found->id + found->base, 62) | std::uint64_t{own ? 2U : 3U} << 62;
     return true;
@@ -74,10 +88,9 @@ bool Neighbours::find_allocation(std::uintptr_t address, Allocation* found) {
 }
 
 DriverListener::Answer Neighbours::export_allocation(std::uintptr_t address, SegmentHandle* handle) {
-  if (is_inside_darn()) return Answer::kNotMine;
-  for (DeviceAllocator* device : allocator_.open_devices()) {
+  if (DeviceAllocator* device = reserver_of(address)) {
     std::optional<Result<SegmentHandle>> exported = device->exports.export_allocation(address);
-    if (!exported) continue;
+    if (!exported) return Answer::kNotMine;
     if (!exported->ok()) return refuse_aloud("make an IPC handle", exported->take_status());
     *handle = **exported;
     return Answer::kDone;
@@ -98,12 +111,9 @@ DriverListener::Answer Neighbours::open_allocation(int device, const SegmentHand
 }
 
 DriverListener::Answer Neighbours::close_allocation(std::uintptr_t base) {
-  if (is_inside_darn()) return Answer::kNotMine;
-  for (DeviceAllocator* device : allocator_.open_devices()) {
-    if (device->importer.find(base))
-      return device->importer.close(base).ok() ? Answer::kDone : Answer::kRefused;
-  }
-  return Answer::kNotMine;
+  DeviceAllocator* device = reserver_of(base);
+  if (device == nullptr || !device->importer.find(base)) return Answer::kNotMine;
+  return device->importer.close(base).ok() ? Answer::kDone : Answer::kRefused;
 }
 
 }  // namespace darn::core

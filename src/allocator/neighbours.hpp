@@ -29,6 +29,7 @@ class Neighbours final : public DriverListener {
  private:
   bool is_inside_darn() const;
   DeviceAllocator* usable(int device) const;  // null if it is not open, or this thread is inside darn
+  DeviceAllocator* reserver_of(std::uintptr_t address) const;
 
   Allocator& allocator_;
 };

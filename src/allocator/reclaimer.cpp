@@ -75,24 +75,38 @@ Status Reclaimer::trim_pools(Call& call, const ChoosePool& choose) {
 // Note [Making room]
 //
 // The caller is inside some library, and may be halfway through launching a collective, whose kernels wait
-// for it. So this never waits for the whole device. It polls a fence for a limited time, and gives back what
-// has finished by then; during a capture, that is only what had finished before. It frees plain segments only
-// if the device is idle, and calls no backing, which may be the very library that is asking. Memory that is
-// kept for graphs stays, since the library may have a way to do without.
+// for it. So this never waits for the whole device, and only for a limited time for the lock, whose holder
+// may be doing so. It polls a fence for a limited time, and gives back what has finished by then; during a
+// capture, that is only what had finished before. It frees plain segments only if the device is idle. It
+// calls no backing and no hooked cudaFree, which may belong to the very library that is asking, and need its
+// lock.
 //
-// The second fence is for the reason that drain() gives.
+// If that is not enough, the memory that is kept for graphs goes too, as it does before a request fails.
 bool Reclaimer::make_room(std::size_t bytes, Clock::duration patience) {
   const Gate::Pass pass(lock_.gate, std::try_to_lock);
   const Result<MemoryInfo> card = timeline_.device().memory_info();
-  if (!pass || lock_.gate.is_held() || !card.ok()) return false;
-  Call call(lock_);
+  KeptLock none;
+  if (!pass || lock_.gate.is_held() || !card.ok() ||
+      !poll_for(none, patience, [this]() DARN_UNCHECKED { return lock_.mutex.try_lock(); }))
+    return false;
+  Call call(lock_, std::adopt_lock);
   const darn_gauge& reserved = budget_.stats().reserved_bytes.all;
-  const std::int64_t released = reserved.removed;
+  if (card->free + static_cast<std::size_t>(reserved.current) < bytes) return false;
+
+  const auto released = [&reserved, before = reserved.removed] {
+    return static_cast<std::size_t>(reserved.removed - before);
+  };
   const auto gives = [](const Pool& pool) { return pool.yields_idle_memory() && pool.backing == nullptr; };
   graphs_.forget_dead();
-  if (card->free + static_cast<std::size_t>(reserved.current) < bytes || !has_memory_to_give(call, gives))
-    return false;
+  release_without_waiting(call, gives, patience);
+  if ((released() == 0 || card->free + released() < bytes) && graphs_.stop_keeping(gives))
+    release_without_waiting(call, gives, patience);
+  return released() > 0;
+}
 
+// The second fence is for the reason that drain() gives.
+void Reclaimer::release_without_waiting(Call& call, const ChoosePool& choose, Clock::duration patience) {
+  if (!has_memory_to_give(call, choose)) return;
   const auto await_fence = [this](auto& held, Clock::duration limit) {
     const Epoch wanted = timeline_.now();
     poll_for(held, limit,
@@ -101,16 +115,12 @@ bool Reclaimer::make_room(std::size_t bytes, Clock::duration patience) {
   };
   bool is_idle = await_fence(call, patience);
   ledger_.finish_pending_frees(call);
-  if (is_idle) {
+  if (KeptLock kept; is_idle) {
     warm_.cool_all(WarmPath::Cool::kRequestsAndFrees);
-    struct KeptLock {
-      void lock() {}
-      void unlock() {}
-    } kept;
     is_idle = await_fence(kept, patience / 32);
   }
-  release_pools(call, gives, is_idle ? TrimScope::kAll : TrimScope::kPages).ignore();
-  return reserved.removed != released;
+  const bool frees_segments = is_idle && !timeline_.device().quirks().segments_are_hooked;
+  release_pools(call, choose, frees_segments ? TrimScope::kAll : TrimScope::kPages).ignore();
 }
 
 // Errors are ignored, because this runs inside a free, and a free must succeed even while the driver shuts

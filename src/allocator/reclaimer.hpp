@@ -62,6 +62,7 @@ class Reclaimer {
 
  private:
   bool has_memory_to_give(const Call& call, const ChoosePool& choose) DARN_LOCKED;
+  void release_without_waiting(Call& call, const ChoosePool& choose, Clock::duration patience) DARN_LOCKED;
   Status release_pools(Call& call, const ChoosePool& choose, TrimScope scope = TrimScope::kAll) DARN_LOCKED;
   Result<Taken> grow_or_borrow(Call& call, Arena& arena, std::size_t requested) DARN_LOCKED;
 

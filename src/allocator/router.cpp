@@ -204,7 +204,6 @@ void Router::take_last_fence(StreamHandle handle) {
 
 // See Note [Watched streams].
 void Router::prepare_for_capture() {
-  timeline_.await_waits();
   const Call call(lock_);
   warm_.cool_all();
 }

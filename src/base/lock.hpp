@@ -157,6 +157,12 @@ bool poll_for(AnyGuard& guard, Clock::duration limit, const Done& done) DARN_UNC
   return true;
 }
 
+// For poll_for(), where no lock is to be released between the polls.
+struct KeptLock {
+  void lock() {}
+  void unlock() {}
+};
+
 // To clang, this stands for the lock of whichever device the code is working on. No thread holds two.
 class DARN_LOCK_TYPE AnyDeviceLock{};
 inline AnyDeviceLock device_lock;

@@ -57,10 +57,11 @@ struct SharedPage {
   std::uint64_t size = 0;
 };
 
-// Ways in which a runtime restricts darn during captures more than CUDA does.
+// Ways in which a runtime restricts darn more than CUDA usually does.
 struct Quirks {
   bool queries_touch_streams = false;  // of an event: the stream that recorded it must live, and not capture
   bool waits_break_all_captures = false;  // on every device of the process
+  bool segments_are_hooked = false;       // a library of the program's allocates and frees them
 };
 
 // Everything darn asks of one device. Any thread may call, whatever device is current on it, and during any
@@ -80,6 +81,7 @@ class DriverDevice {
   virtual Result<PageFlags> page_support() = 0;  // as advertised; unavailable if there is none
   virtual Result<Address> reserve_addresses(std::size_t size) = 0;
   virtual Status release_addresses(Range range) = 0;
+  virtual bool may_have_reserved(Address /*address*/) { return true; }  // it never waits for the device
   virtual Result<PageHandle> create_page(std::size_t size, PageFlags flags) = 0;
   virtual Status release_page(PageHandle page) = 0;
   virtual Status map(Range range, PageHandle page) = 0;
@@ -141,6 +143,7 @@ class DriverDevice {
   // capturing on this device, or is about to. watch_stream() says whether the listener will be told before
   // `stream` is destroyed.
   virtual bool sees_capture() const { return false; }
+  virtual bool sees_capture_anywhere() const { return false; }  // which a stream of this device may join
   virtual bool watch_stream(StreamHandle /*stream*/) { return false; }
 
   virtual Result<Event> create_event() = 0;

@@ -9,7 +9,6 @@
 
 #include "base/lock.hpp"
 #include "base/text.hpp"
-#include "ipc/sockets.hpp"
 
 namespace darn::core {
 namespace {
@@ -62,11 +61,11 @@ Result<ssize_t> Channel::attempt_in_time(const char* name, int limit_option, Cal
   });
 }
 
-Result<Channel> Channel::accept(const Descriptor& listener, std::chrono::milliseconds patience) {
+Result<Channel> Channel::accept(const Socket& listener, std::chrono::milliseconds patience) {
   DARN_LET(number,
            attempt("accept", [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC); }));
   Channel channel;
-  channel.socket_ = Descriptor(static_cast<int>(number));
+  channel.socket_ = Socket(static_cast<int>(number));
   channel.patience_ = patience;
   DARN_TRY(channel.check_same_user());
   return channel;
@@ -142,7 +141,7 @@ bool Channel::await_message(std::chrono::milliseconds limit) const {
         std::max<std::int64_t>(0, (deadline - Clock::now()) / std::chrono::milliseconds(1));
     return poll(&socket, 1, limit.count() < 0 ? -1 : static_cast<int>(left));
   });
-  return ready.ok() && *ready > 0;
+  return !ready.ok() || *ready > 0;
 }
 
 bool Channel::has_ended() const {

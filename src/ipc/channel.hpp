@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "driver/driver.hpp"
-#include "ipc/handle.hpp"
+#include "ipc/sockets.hpp"
 
 namespace darn::core {
 
@@ -47,7 +47,7 @@ class Channel {
  public:
   static constexpr std::size_t kMostTokens = 1024;
 
-  static Result<Channel> accept(const Descriptor& listener, std::chrono::milliseconds patience);
+  static Result<Channel> accept(const Socket& listener, std::chrono::milliseconds patience);
   static Result<Channel> connect(const Secret& exporter, std::chrono::milliseconds patience);
 
   Status send_request(const ImportRequest& request);
@@ -80,7 +80,7 @@ class Channel {
   Result<std::size_t> receive_bytes(void* bytes, std::size_t capacity);
   Status check_same_user();
 
-  Descriptor socket_;
+  Socket socket_;
   std::chrono::milliseconds patience_{};
 };
 

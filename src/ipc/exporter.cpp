@@ -48,11 +48,14 @@ Result<std::shared_ptr<const PagesHandle>> Exporter::offer(const std::vector<Pag
   const Secret& token = tokens_.at(key);
   Offer& offer = offers_.at(token);
   std::shared_ptr<const PagesHandle> handle = offer.holder.lock();
-  if (handle == nullptr)
+  if (handle == nullptr) {
     offer.holder = handle = std::make_shared<const PagesHandle>(PagesHandle{name_, token});
+    offer.blocks.clear();
+    offer.imports_due = 0;
+  }
+  if (offer.blocks.insert(block.begin).second) ++offer.imports_due;
   offer.block = block;
   offer.lasts = offer.lasts || term == Term::kWhilePagesLast;
-  offer.is_awaited = true;
   offer.serial = ++last_serial_;
   return handle;
 }
@@ -94,15 +97,20 @@ std::optional<Range> Exporter::find_shared(std::span<const PageHandle> pages) {
   Lock lock(mutex_);
   const std::vector<Secret> tokens = tokens_over(pages);
   const Subscribers::Recalls recalls = recalls_of(tokens);
-  std::map<Secret, Range> blocks;
   for (const Secret& token : tokens) {
     const Offer& offer = offers_.at(token);
-    if (offer.is_awaited && !offer.holder.expired()) return offer.block;
-    blocks[token] = offer.block;
+    if ((offer.imports_due > 0 || offer.is_untracked) && !offer.holder.expired()) return offer.block;
   }
-  lock.unlock();
-  const std::set<Secret> open = subscribers_.recall(recalls);
-  return open.empty() ? std::nullopt : std::optional(blocks.at(*open.begin()));
+  for (const Secret& token : tokens) offers_.at(token).is_suspended = true;
+  const std::set<Secret> open = unlocked(lock, [&] { return subscribers_.recall(recalls); });
+  std::optional<Range> shared;
+  for (const Secret& token : tokens) {
+    if (!offers_.contains(token)) continue;
+    offers_.at(token).is_suspended = false;
+    if (open.contains(token)) shared = offers_.at(token).block;
+    if (open.empty()) erase(token);
+  }
+  return shared;
 }
 
 // Each round leaves room for at least as many offers as it keeps, so rounds are rare.
@@ -131,13 +139,15 @@ void Exporter::forget_old_offers() {
   subscribers_.recall(last_recalls);
 }
 
-Result<Exporter::Offer*> Exporter::take_up(const ImportRequest& request) {
+Result<Exporter::Offer*> Exporter::take_up(const ImportRequest& request, bool is_new_import) {
   const auto found = offers_.find(request.token);
-  if (found == offers_.end() || (!found->second.lasts && found->second.holder.expired()))
-    return Status(DARN_UNAVAILABLE, "the exporting process has freed that memory");
+  if (found == offers_.end() || found->second.is_suspended ||
+      (!found->second.lasts && found->second.holder.expired()))
+    return Status(DARN_UNAVAILABLE, "the exporting process has freed that memory, or has put it to sleep");
   Offer& offer = found->second;
-  offer.is_awaited = request.subscription == Secret{};
-  if (!offer.is_awaited && offer.subscribers.insert(request.subscription).second)
+  if (is_new_import && offer.imports_due > 0) --offer.imports_due;
+  if (request.subscription == Secret{}) offer.is_untracked = true;
+  if (offer.subscribers.insert(request.subscription).second)
     std::erase_if(offer.subscribers, [this](const Secret& known) { return !subscribers_.contains(known); });
   return &offer;
 }
@@ -145,7 +155,7 @@ Result<Exporter::Offer*> Exporter::take_up(const ImportRequest& request) {
 // The lock keeps the offer, and so its pages, alive while the driver reads them.
 Result<Batch> Exporter::export_batch(const ImportRequest& request, std::size_t first_page) {
   const Guard lock(mutex_);
-  DARN_LET(offer, take_up(request));
+  DARN_LET(offer, take_up(request, first_page == 0));
   Batch batch;
   for (std::size_t i = 0; i < offer->pages.size(); ++i) {
     const Page& page = offer->pages[i];
@@ -166,7 +176,7 @@ void Exporter::answer(Channel channel) {
       return subscribers_.add(request->subscription, std::move(channel));
     if (request->kind == ImportRequest::Kind::kConfirm) {
       Lock lock(mutex_);
-      const Status verdict = take_up(*request).take_status();
+      const Status verdict = take_up(*request, true).take_status();
       lock.unlock();
       return channel.send_verdict(verdict).ignore();
     }

@@ -36,7 +36,7 @@ class Exporter {
   void withdraw(std::span<const PageHandle> pages);
 
   // Has importers drop what they have cached of `pages`. Returns a block in them that an importer still has
-  // open, or that is held and has not been imported since it was last offered.
+  // open, or that is held and has never been imported. If there is none, their offers end.
   std::optional<Range> find_shared(std::span<const PageHandle> pages);
 
   // Bounds the number of offers, by withdrawing the oldest that nobody holds or has open.
@@ -49,8 +49,15 @@ class Exporter {
     std::vector<Page> pages;
     Range block;
     std::weak_ptr<const PagesHandle> holder;
-    bool lasts = false;      // some offer() was for kWhilePagesLast
-    bool is_awaited = true;  // by an importer that has not come yet, or that will not say when it lets go
+    bool lasts = false;         // some offer() was for kWhilePagesLast
+    bool is_suspended = false;  // while find_shared() asks the importers
+    bool is_untracked = false;  // an importer has it that will not say when it lets go
+
+    // Each block that is offered makes one import due. A block that is offered again does not, because a
+    // receiver that still has it open will not ask.
+    std::set<Address> blocks;
+    std::size_t imports_due = 0;
+
     std::uint64_t serial = 0;
     std::set<Secret> subscribers;  // that may have it mapped
   };
@@ -58,7 +65,7 @@ class Exporter {
   Status start() DARN_REQUIRES(mutex_);
   void serve();
   void answer(Channel channel);
-  Result<Offer*> take_up(const ImportRequest& request) DARN_REQUIRES(mutex_);
+  Result<Offer*> take_up(const ImportRequest& request, bool is_new_import) DARN_REQUIRES(mutex_);
   Result<Batch> export_batch(const ImportRequest& request, std::size_t first_page);
   std::vector<Secret> tokens_over(std::span<const PageHandle> pages) const DARN_REQUIRES(mutex_);
   Subscribers::Recalls recalls_of(std::span<const Secret> tokens) const DARN_REQUIRES(mutex_);

@@ -184,8 +184,8 @@ Status Importer::unmap_closed() {
   return cleanup_.retry();
 }
 
-// Runs on a subscription's thread, which must not wait for the device or take a fence. Without `tokens`, it
-// recalls everything of that exporter.
+// Runs on a subscription's thread, which must not wait for the device. It takes a fence only for an import
+// whose close could not wait, because of a capture. Without `tokens`, it recalls everything of that exporter.
 std::vector<Secret> Importer::recall(const Secret& exporter, const std::vector<Secret>* tokens) {
   const Gate::Pass pass(gate_);
   const std::set<Secret> wanted =
@@ -193,8 +193,14 @@ std::vector<Secret> Importer::recall(const Secret& exporter, const std::vector<S
   const auto is_recalled = [&](const Import& import) {
     return import.handle.exporter == exporter && (tokens == nullptr || wanted.contains(import.handle.token));
   };
-  const Guard lock(mutex_);
-  for (Import& import : imports_) import.may_stay = import.may_stay && !is_recalled(import);
+  Lock lock(mutex_);
+  Epoch closed = kClean;
+  for (Import& import : imports_) {
+    import.may_stay = import.may_stay && !is_recalled(import);
+    if (!import.may_stay && import.users == 0) closed = std::max(closed, import.closed_in);
+  }
+  poll_for(lock, std::chrono::milliseconds(100),
+           [&] { return timeline_.finished(closed) >= closed || !timeline_.can_advance(kAnyStream); });
   unmap_unwanted(timeline_.finished());
   std::set<Secret> mapped;
   for (const Import& import : imports_) {

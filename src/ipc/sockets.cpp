@@ -1,11 +1,15 @@
 #include "ipc/sockets.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "base/text.hpp"
@@ -16,7 +20,18 @@ namespace {
 constexpr const char* kSocketFolder = "/dev/shm/";
 constexpr const char* kSocketPrefix = "darn-";
 
-Result<Descriptor> listen_at(const SocketAddress& address) {
+// The mutex is held across a fork, and nothing else is done under it. Neither is ever destroyed.
+std::mutex& sockets_mutex = *new std::mutex;
+std::set<int>& open_sockets = *new std::set<int>;
+
+// The numbers stay taken, because the child still has the objects that own them.
+void close_sockets_in_child() {
+  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  for (const int number : open_sockets) dup3(nothing.get(), number, O_CLOEXEC);
+  sockets_mutex.unlock();
+}
+
+Result<Socket> listen_at(const SocketAddress& address) {
   DARN_LET(listener, open_socket());
   DARN_TRY(attempt("fchmod", [&] { return fchmod(listener.get(), S_IRUSR | S_IWUSR); }).take_status());
   DARN_TRY(attempt("bind", [&] { return bind(listener.get(), address.get(), address.size); }).take_status());
@@ -64,9 +79,23 @@ SocketAddress::SocketAddress(std::string_view path)
     : size(static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) +
                                   path.copy(address.sun_path, sizeof address.sun_path - 1))) {}
 
-Result<Descriptor> open_socket() {
+Socket::Socket(int number) : descriptor_(number) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    pthread_atfork([] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); }, close_sockets_in_child);
+  });
+  const std::lock_guard lock(sockets_mutex);
+  open_sockets.insert(number);
+}
+
+Socket::~Socket() {
+  const std::lock_guard lock(sockets_mutex);
+  open_sockets.erase(get());
+}
+
+Result<Socket> open_socket() {
   DARN_LET(number, attempt("socket", [] { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }));
-  return Descriptor(static_cast<int>(number));
+  return Socket(static_cast<int>(number));
 }
 
 Status exporter_is_gone() {
@@ -91,14 +120,14 @@ Status Doors::open(const Secret& exporter) {
   DARN_LET(first, listen_at(abstract));
   abstract_ = std::move(first);
   remove_dead_sockets();
-  if (Result<Descriptor> second = listen_at(in_folder); second.ok()) {
+  if (Result<Socket> second = listen_at(in_folder); second.ok()) {
     in_folder_ = std::move(*second);
     remove_at_exit(path_ = in_folder.address.sun_path);
   }
   return {};
 }
 
-const Descriptor& Doors::await_caller() const {
+const Socket& Doors::await_caller() const {
   std::array<pollfd, 2> sockets{{{abstract_.get(), POLLIN}, {in_folder_.get(), POLLIN}}};
   attempt("poll", [&] { return poll(sockets.data(), sockets.size(), -1); }).take_status().ignore();
   return sockets[1].revents != 0 ? in_folder_ : abstract_;

@@ -23,7 +23,23 @@ struct SocketAddress {
   socklen_t size = 0;
 };
 
-Result<Descriptor> open_socket();
+// Owns a socket, which a forked child closes at once. Otherwise a child that outlives its parent would hide
+// the parent's exit from the other side.
+class Socket {
+ public:
+  Socket() = default;
+  explicit Socket(int number);
+  Socket(Socket&& other) noexcept = default;
+  Socket& operator=(Socket&& other) noexcept = default;
+  ~Socket();
+
+  int get() const { return descriptor_.get(); }
+
+ private:
+  Descriptor descriptor_;
+};
+
+Result<Socket> open_socket();
 Status exporter_is_gone();
 Status socket_failure(const char* call, int error);
 
@@ -49,12 +65,12 @@ class Doors {
   Status open(const Secret& exporter);
 
   // Waits until an importer is at one of the sockets, or close() has been called, and returns that socket.
-  const Descriptor& await_caller() const;
+  const Socket& await_caller() const;
   void close() const;
 
  private:
-  Descriptor abstract_;
-  Descriptor in_folder_;  // not open if /dev/shm cannot be written
+  Socket abstract_;
+  Socket in_folder_;  // not open if /dev/shm cannot be written
   std::string path_;
 };
 

@@ -41,12 +41,21 @@ Result<Secret> Subscriptions::subscribe(const Secret& exporter) {
   return name;
 }
 
+// What could not be unmapped at its recall is tried again each second, since its close may have come during a
+// capture.
 void Subscriptions::follow(Subscription& subscription) {
   constexpr std::chrono::milliseconds kNoLimit{-1};
   Channel& channel = subscription.channel;
-  while (channel.await_message(kNoLimit)) {
+  for (std::vector<Secret> left;;) {
+    if (!channel.await_message(left.empty() ? kNoLimit : std::chrono::seconds(1))) {
+      left = recall_(subscription.exporter, &left);
+      continue;
+    }
     const Result<std::vector<Secret>> tokens = channel.receive_tokens();
-    if (!tokens.ok() || !channel.send_tokens(recall_(subscription.exporter, &*tokens)).ok()) break;
+    if (!tokens.ok()) break;
+    const std::vector<Secret> mapped = recall_(subscription.exporter, &*tokens);
+    left.insert(left.end(), mapped.begin(), mapped.end());
+    if (!channel.send_tokens(mapped).ok()) break;
   }
   subscription.has_ended = true;
   channel.hang_up();

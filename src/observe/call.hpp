@@ -34,6 +34,8 @@ class DARN_GUARD_TYPE Call {
         lock_(lock) {
     lock_.mutex.lock();
   }
+  // For a thread that has just taken the lock itself.
+  Call(DeviceLock& lock, std::adopt_lock_t /*tag*/) DARN_ACQUIRES(device_lock) DARN_UNCHECKED : lock_(lock) {}
   ~Call() DARN_RELEASES() DARN_UNCHECKED {
     lock_.events.end_call(dropped_);
     lock_.mutex.unlock();

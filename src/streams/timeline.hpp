@@ -49,7 +49,7 @@ struct Ticket {
 //
 // If the tap will report a stream's end, darn vouches for that stream itself, and retires it at that report.
 // Other code may capture on it, but the tap reports that too. So its requests need not ask the driver: its
-// arenas are cooled before any capture begins, and stay cold until none is left.
+// arenas are cooled before a capture begins on any device, and stay cold until none is left.
 
 // What is known of the progress of one device's work, and of its streams. Thread-safe; it takes no other
 // lock, so any device's allocator may call it.

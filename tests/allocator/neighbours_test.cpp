@@ -95,17 +95,54 @@ TEST_F(Tapped, ACaptureThatNeverCallsDarnSurvivesAndKeepsTheBlocksThatWereLive) 
   const StreamHandle other = rig_.gpu.create_stream();
   rig_.gpu.begin_capture(library);
   rig_.free(rig_.allocate(50 * kMiB));
-  const Range beside = rig_.allocate(50 * kMiB, other);
+  rig_.allocate(50 * kMiB, other);
   EXPECT_FALSE(make_room());
   EXPECT_TRUE(rig_.gpu.end_capture(library));
 
   const auto bytes = rig_.gpu.physical(used);
   rig_.free(used);
-  EXPECT_FALSE(make_room());
+  EXPECT_NE(rig_.gpu.physical(rig_.allocate(100 * kMiB, other)), bytes);
   EXPECT_EQ(rig_.gpu.physical(used), bytes);
-  rig_.gpu.destroy_graphs();
+}
+
+TEST_F(Tapped, MemoryThatIsKeptForAGraphGoesToANeighbourOnlyIfNothingElseWillDo) {
+  const Range used = rig_.allocate(100 * kMiB);
+  const StreamHandle other = rig_.gpu.create_stream();
+  rig_.gpu.begin_capture(other);
+  rig_.gpu.end_capture(other);
+  rig_.free(rig_.allocate(50 * kMiB, other));
+  rig_.free(used);
   EXPECT_TRUE(make_room());
-  EXPECT_EQ(rig_.reserved(), beside.size());
+  EXPECT_EQ(rig_.reserved(), used.size());
+  EXPECT_TRUE(make_room());
+  EXPECT_EQ(rig_.reserved(), 0U);
+}
+
+TEST_F(Tapped, ANeighbourDoesNotWaitForALockThatIsHeldAcrossAWait) {
+  rig_.free(rig_.allocate(100 * kMiB));
+  const Call call(rig_.device().lock);
+  std::jthread([this] {
+    EXPECT_FALSE(make_room());
+    EXPECT_TRUE(allocation_at(kGranule).empty());
+  }).join();
+}
+
+TEST(TappedWithAHook, ANeighbourGetsNoSegmentThatItsOwnFreeWouldHaveToRelease) {
+  Rig rig(with("plain_blocks:on"), {.tapped = true, .quirks = {.segments_are_hooked = true}});
+  rig.free(rig.allocate(100 * kMiB));
+  EXPECT_FALSE(rig.gpu.listener->make_room(0, kMiB));
+}
+
+TEST_F(Tapped, AStreamIsAskedWhileAnotherGpuCaptures) {
+  const StreamHandle stream = rig_.gpu.create_stream();
+  rig_.free(rig_.allocate(kKiB, stream));
+  rig_.gpu.sees_capture_elsewhere = true;
+  rig_.second_gpu.begin_capture(rig_.second_gpu.create_stream());
+  for (int round = 0; round < 2; ++round) {
+    const std::size_t questions = rig_.gpu.calls("inspect");
+    rig_.free(rig_.allocate(kKiB, stream));
+    EXPECT_GT(rig_.gpu.calls("inspect"), questions);
+  }
 }
 
 TEST_F(Tapped, AWarmStreamAsksTheDriverNothingYetItsCaptureIsNoticed) {

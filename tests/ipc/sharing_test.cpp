@@ -146,6 +146,48 @@ TEST_F(Sharing, ATagSleepsOnceItsReceiverHasLetGo) {
   }
 }
 
+TEST_F(Sharing, ATagWaitsForOneImportOfEachBlockButNotForOneOfEachSending) {
+  must(exporter_->begin_tag("weights"));
+  const std::array blocks{allocate(kKiB), allocate(kKiB)};
+  must(exporter_->end_tag());
+  const std::string handle = handle_of(must(exporter_->export_block(blocks[0])));
+  must(exporter_->export_block(blocks[1]));
+  must(importer().importer.close(must(importer().importer.import(handle))));
+  EXPECT_THAT(exporter_->sleep("weights", false).message(), HasSubstr("is exported"));
+
+  const Address base = must(importer().importer.import(handle));
+  must(exporter_->export_block(blocks[1]));
+  must(importer().importer.close(base));
+  must(exporter_->sleep("weights", false));
+}
+
+TEST_F(Sharing, AnImportThatWasClosedDuringACaptureGoesSoonAfterThat) {
+  const Address block = allocate(8 * kMiB);
+  const Address base = must(importer().importer.import(handle_of(must(exporter_->export_block(block)))));
+  importer().router.announce_capture();
+  must(importer().importer.close(base));
+  must(exporter_->free(block));
+  must(must(exporter_->device(0))->reclaimer.trim());
+  EXPECT_TRUE(is_mapped(base));
+  must(importer().timeline.end_capture());
+  for (int i = 0; i < 6000 && is_mapped(base); ++i) std::this_thread::sleep_for(10ms);
+  EXPECT_FALSE(is_mapped(base));
+}
+
+TEST_F(Sharing, AForkedChildDoesNotKeepAConnectionOpen) {
+  const Secret name = must(make_secret());
+  Doors doors;
+  must(doors.open(name));
+  std::optional<Channel> importers = must(Channel::connect(name, 5s));
+  const Channel exporters = must(Channel::accept(doors.await_caller(), 5s));
+  const pid_t child = fork();
+  if (child == 0) _exit(pause());
+  importers.reset();
+  EXPECT_TRUE(exporters.await_message(20s));
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+}
+
 TEST_F(Sharing, AReceiverThatIsStuckDelaysOneTrimAndCatchesUpLater) {
   std::vector<Address> blocks;
   std::vector<Address> bases;
@@ -174,7 +216,7 @@ TEST_F(Sharing, AnImporterOfTheFirstReleaseIsServedButKeepsATagAwake) {
   const PagesHandle handle =
       must(PagesHandle::decode(handle_of(must(exporter_->export_block(allocate(kKiB))))));
   must(exporter_->end_tag());
-  const Descriptor socket = must(open_socket());
+  const Socket socket = must(open_socket());
   const SocketAddress address = SocketAddress::of(handle.exporter).front();
   ASSERT_EQ(connect(socket.get(), address.get(), address.size), 0);
   ASSERT_EQ(send(socket.get(), handle.token.data(), handle.token.size(), 0), 16);

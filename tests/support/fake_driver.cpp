@@ -268,10 +268,18 @@ class FakeDevice final : public DriverDevice {
     return gpu_.other_default_stream_.has_value();
   }
 
+  bool may_have_reserved(Address address) override {
+    const std::lock_guard lock(gpu_.mutex_);
+    return std::ranges::any_of(gpu_.reservations_,
+                               [address](Range range) { return range.contains(address); });
+  }
+
   bool sees_capture() const override {
     const std::lock_guard lock(gpu_.mutex_);
     return !gpu_.seen_captures_.empty();
   }
+
+  bool sees_capture_anywhere() const override { return sees_capture() || gpu_.sees_capture_elsewhere; }
 
   bool watch_stream(StreamHandle stream) override {
     const std::lock_guard lock(gpu_.mutex_);

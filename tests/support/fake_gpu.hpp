@@ -88,6 +88,7 @@ class FakeGpu {
   std::function<void(std::string_view call)> before_call;
 
   DriverListener* listener = nullptr;  // set if the GPU is tapped
+  bool sees_capture_elsewhere = false;
   std::atomic<bool> has_context{false};
   std::atomic<std::size_t> context_notices{0};
   std::size_t last_segment_request = 0;

@@ -80,6 +80,8 @@ class CudaDevice final : public DriverDevice {
   }
   std::vector<ProcessMemory> processes() override { return Nvml::get().processes(pci_address()); }
 
+  Quirks quirks() const override { return {.segments_are_hooked = cuda_.hooked_malloc != nullptr}; }
+
   Result<PageFlags> page_support() override {
     if (!has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
       return Status(DARN_UNAVAILABLE, "the device does not support virtual memory management");
@@ -97,12 +99,23 @@ class CudaDevice final : public DriverDevice {
     const ContextScope scope(cuda_, context_);
     CUdeviceptr address = 0;
     DARN_TRY(DARN_CUDA(cuMemAddressReserve, &address, size, kGranule, 0, 0));
+    const Guard lock(reservations_mutex_);
+    reservations_[address + size] = address;
     return Address{address};
   }
 
   Status release_addresses(Range range) override {
     const ContextScope scope(cuda_, context_);
+    Lock lock(reservations_mutex_);
+    reservations_.erase(range.end);
+    lock.unlock();
     return DARN_CUDA(cuMemAddressFree, range.begin, range.size());
+  }
+
+  bool may_have_reserved(Address address) override {
+    const Guard lock(reservations_mutex_);
+    const auto found = reservations_.upper_bound(address);
+    return found != reservations_.end() && found->second <= address;
   }
 
   Result<PageHandle> create_page(std::size_t size, PageFlags flags) override {
@@ -340,6 +353,8 @@ class CudaDevice final : public DriverDevice {
 
   bool sees_capture() const override { return tap_ != nullptr && tap_->sees_capture(device_); }
 
+  bool sees_capture_anywhere() const override { return tap_ != nullptr && tap_->sees_capture(kAnyDevice); }
+
   // A stream of any other context ends with that context, which the tap does not see.
   bool watch_stream(StreamHandle stream) override {
     return tap_ != nullptr && tap_->watch_stream(native(stream), context_);
@@ -485,6 +500,9 @@ class CudaDevice final : public DriverDevice {
   CUcontext context_ = retained_.get();
   const bool is_integrated_ = has(CU_DEVICE_ATTRIBUTE_INTEGRATED);
   OtherContexts others_{cuda_, device_, context_};
+  Mutex reservations_mutex_{Rank::kLeaf};
+  std::map<Address, Address> reservations_
+      DARN_GUARDED_BY(reservations_mutex_);  // from each end to its start
   Mutex fences_mutex_{Rank::kLeaf};
   std::set<Event> fences_
       DARN_GUARDED_BY(fences_mutex_);  // these are finished only once the other contexts' fences are

@@ -21,6 +21,8 @@ namespace darn::core {
 // driver by its full path goes round it. So darn relies on hearing of a stream's end only if the tap has seen
 // that stream's creation. darn's own calls go to the real driver.
 
+inline constexpr CUdevice kAnyDevice = -1;
+
 // What the tap offers to darn. Every function is thread-safe.
 struct TapLink {
   void* (*real_driver)();  // a handle for dlsym()
@@ -28,7 +30,7 @@ struct TapLink {
 
   // Returns whether the listener will be told before `stream` is destroyed, and of every capture.
   bool (*watch_stream)(CUstream stream, CUcontext context);
-  bool (*sees_capture)(CUdevice device);
+  bool (*sees_capture)(CUdevice device);      // or kAnyDevice
   std::uint64_t (*peers_of)(CUdevice owner);  // a bit for each device that was given access
 };
 
