@@ -9,8 +9,10 @@ namespace {
 // A sleeve's addresses allow its block to grow this many times over.
 constexpr std::size_t kReach = 16;
 
-// On average half a page of each sleeve is unused, which is about 2% of the cache.
+// On average half a page of each sleeve is unused, which is about 2% of the cache. A heap that has
+// already spent much of its time on stitches takes larger pages.
 constexpr std::size_t kPagesPerBlock = 24;
+constexpr std::size_t kPagesPerBlockInDebt = 10;
 
 // The heap must be this many times as large as a spare.
 constexpr std::size_t kLeastBlocks = 12;
@@ -57,10 +59,19 @@ std::vector<Page> choose_pages(std::vector<Page> free, std::size_t& missing, std
   creeps_[1].note(size, !creeps_[0].covers(size));
   if (creeps_[0].is_steady() || creeps_[1].is_steady()) {
     state_.peak = std::max(state_.peak, occupied);
+    if (is_rising(size)) note_copy(size, occupied);
     return;
   }
   state_ = {};
   if (--blocks_to_watch_ == 0) *this = {};
+}
+
+// A beam search may copy its whole cache before it frees any of it. A few spares cannot serve that.
+void Sleeves::note_copy(std::size_t size, std::size_t occupied) {
+  constexpr std::size_t kMostPiledUp = 8;
+  const bool piles_up = occupied >= std::exchange(state_.last_occupied, occupied) + size / 2;
+  state_.piled_up = piles_up ? state_.piled_up + 1 : 0;
+  if (state_.piled_up > kMostPiledUp) give_up();
 }
 
 // Blocks below the least size would waste too much of their last page.
@@ -83,7 +94,7 @@ std::size_t Sleeves::least_steady_size() const {
 // those may be larger than a block. Counting both takes a while, so it is done only now and then.
 bool Sleeves::would_help(const PageTable& pages, const BlockTable& active) {
   constexpr std::size_t kEnoughMappings = 200;
-  constexpr std::size_t kLeastAlike = 8;
+  constexpr std::size_t kLeastAlike = 16;
   constexpr std::size_t kCoarseShare = 16;
   if (state_.phase != Phase::kWaiting || state_.mappings < kEnoughMappings) return false;
   const std::size_t size = least_steady_size();
@@ -99,8 +110,9 @@ bool Sleeves::would_help(const PageTable& pages, const BlockTable& active) {
 }
 
 // A program that opens twice as many sleeves as the heap could hold is not reusing them.
-void Sleeves::start(const PageTable& pages) {
+void Sleeves::start(const PageTable& pages, bool in_debt) {
   state_ = {.phase = Phase::kUsed,
+            .pages_per_block = in_debt ? kPagesPerBlockInDebt : kPagesPerBlock,
             .largest = pages.bytes() / kLeastBlocks,
             .openings_left = 2 * pages.bytes() / least_steady_size()};
 }
@@ -132,7 +144,7 @@ Plan Sleeves::plan(Space& space, const PageTable& pages, std::size_t size) {
   if (held >= size) return {space.fill_sleeve(*spare->view, spare, {}, size)};
 
   const std::size_t page_size =
-      std::max(kGranule, round_down(size / kPagesPerBlock + kGranule / 2, kGranule));
+      std::max(kGranule, round_down(size / state_.pages_per_block + kGranule / 2, kGranule));
   const bool has_surplus =
       spare == nullptr || pages.bytes() - pages.bytes() / kMarginShare >= state_.peak + page_size;
   std::size_t missing = size - held;

@@ -35,15 +35,11 @@ class Sleeves {
   void note_mappings(std::size_t count);
 
   bool are_used() const { return state_.phase == Phase::kUsed; }
-  bool are_for(std::size_t size) const {
-    return are_used() && size <= state_.largest && std::ranges::any_of(creeps_, [size](const Creep& creep) {
-             return creep.is_steady() && creep.covers(size);
-           });
-  }
+  bool are_for(std::size_t size) const { return are_used() && size <= state_.largest && is_rising(size); }
 
   // After would_help(), the caller must call start() or give_up(). Giving up lasts as long as the size rises.
   bool would_help(const PageTable& pages, const BlockTable& active);
-  void start(const PageTable& pages);
+  void start(const PageTable& pages, bool in_debt);
   void give_up() { state_.phase = Phase::kGivenUp; }
 
   // For a size that are_for() accepts. Any growth that it asks for is optional.
@@ -54,13 +50,21 @@ class Sleeves {
 
   struct State {
     Phase phase = Phase::kWaiting;
+    std::size_t pages_per_block = 0;
     std::size_t mappings = 0;       // since a size has been steady
     std::size_t peak = 0;           // of the occupied bytes, as the next step would reach it
     std::size_t largest = 0;        // block that may have a sleeve
     std::size_t openings_left = 0;  // new sleeves
     std::size_t oldest_waits = 0;   // plans since the oldest spare was taken
+    std::size_t last_occupied = 0;  // at the last block of a rising size
+    std::size_t piled_up = 0;       // such blocks in a row, without a free between them
   };
 
+  bool is_rising(std::size_t size) const {
+    return std::ranges::any_of(
+        creeps_, [size](const Creep& creep) { return creep.is_steady() && creep.covers(size); });
+  }
+  void note_copy(std::size_t size, std::size_t occupied);
   std::size_t least_steady_size() const;
   Block* choose_spare(Space& space, std::size_t size);
 

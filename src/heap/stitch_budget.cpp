@@ -28,6 +28,8 @@ void StitchBudget::note_request(std::size_t requests, std::size_t size, std::siz
 // On a full card the heap stitches without limit. The debt is capped, so that it can be paid off afterwards.
 void StitchBudget::spend(std::size_t mappings) { debt_ = std::min(debt_ + mappings, 2 * kFullDebt); }
 
+bool StitchBudget::is_half_spent() const { return debt_ >= kFullDebt / 2; }
+
 void StitchBudget::note_trim(std::size_t bytes_before, std::size_t bytes_after) {
   peak_need_ = earlier_need_ = 0;
   if (bytes_after < bytes_before / 8) debt_ = 0;

@@ -27,6 +27,7 @@ class StitchBudget {
   void note_request(std::size_t requests, std::size_t size, std::size_t need);
 
   void spend(std::size_t mappings);
+  bool is_half_spent() const;
 
   // What follows a trim may need less, and if next to nothing is left, it is probably other work altogether.
   void note_trim(std::size_t bytes_before, std::size_t bytes_after);

@@ -81,7 +81,7 @@ Effort HeapMemory::least_effort(const Arena& arena) const {
 void HeapMemory::consider_sleeves(Arena& arena) {
   if (!arena.sleeves.would_help(heap_.pages(), arena.blocks)) return;
   if (is_default(pool_) && services_.budget.has_most_of_card(heap_.pages().bytes() / 8)) {
-    arena.sleeves.start(heap_.pages());
+    arena.sleeves.start(heap_.pages(), heap_.stitch_budget().is_half_spent());
   } else {
     arena.sleeves.give_up();
   }
@@ -254,11 +254,12 @@ Result<Address> HeapMemory::map_in_view(Call& call, const View& view, std::span<
   const bool is_new = view.addresses.begin == 0;
   const Address sleeve_end = view.mapped().end;
   const std::uint64_t peers = peer_changes_;
-  DARN_LET(start, unlocked(call, [&]() -> Result<Address> {
-             if (is_new) return store_.map_view(pages, view.addresses.size());
-             DARN_TRY(store_.lengthen_view(sleeve_end, pages));
-             return sleeve_end;
-           }));
+  const auto map = [&]() -> Result<Address> {
+    if (is_new) return store_.map_view(pages, view.addresses.size());
+    DARN_TRY(store_.lengthen_view(sleeve_end, pages));
+    return sleeve_end;
+  };
+  DARN_LET(start, unlocked(call, map));
   Disposal disposal;
   Address end = start;
   for (const Page& page : pages)

@@ -71,6 +71,25 @@ TEST(Sleeves, AreNotUsedWhereMemoryIsScarce) {
   }
 }
 
+// A sleeve has addresses for many times its block, so a few of them would take more than all other views.
+TEST(Sleeves, AreNotUsedForACacheThatIsCopiedAllAtOnce) {
+  Rig rig(impatient(), kRoomyCard);
+  std::array<Range, 24> cache;
+  std::int64_t most_added = 0;
+  for (std::size_t size = 60 * kMiB; size < 90 * kMiB; size += 128 * kKiB) {
+    const std::int64_t before = rig.stats().view_bytes;
+    for (Range& block : cache) rig.free(std::exchange(block, rig.allocate(size)));
+    const Range scores = rig.allocate(125 * kMiB);
+    const std::array<Range, 24> old = cache;
+    for (Range& block : cache) block = rig.allocate(size);
+    for (const Range block : old) rig.free(block);
+    rig.free(scores);
+    most_added = std::max(most_added, rig.stats().view_bytes - before);
+  }
+  EXPECT_GT(most_added, 0);
+  EXPECT_LT(most_added, rig.stats().reserved_bytes.all.current * 2);
+}
+
 TEST(Sleeves, CountInTheSnapshotAndNotAsLive) {
   Rig rig(impatient(), kRoomyCard);
   Decoder decoder(rig);
