@@ -119,6 +119,15 @@ def serving(options: Options) -> Results:
     return run_each(options, IN_TORCH[:2], commands)
 
 
+def overflow(options: Options) -> Results:
+    job, imports = BENCH / "workloads/oversized.py", ["job_imports", "transformers.trainer"]
+    results: Results = {}
+    for name, allocators in (("trainer", IN_TORCH), ("sweep", ["darn"])):
+        if not options.only or name in options.only:
+            results |= run_each(options, allocators, {name: [job, name]}, imports)
+    return results
+
+
 def describe_machine() -> str:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader", "--id=0"]
     try:
@@ -138,7 +147,20 @@ def describe_machine() -> str:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (traces, tight, shapes, bare, jobs, checked, cases, long, pinned, mixed, serving)
+        for part in (
+            traces,
+            tight,
+            shapes,
+            bare,
+            jobs,
+            checked,
+            cases,
+            long,
+            pinned,
+            mixed,
+            serving,
+            overflow,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

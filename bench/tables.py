@@ -252,6 +252,25 @@ def checked(results: Results) -> dict[str, str]:
     return {"checked": table(["Job", "Time, times as long", "Reserved, times as much", "Checksums"], rows)}
 
 
+def overflow(results: Results) -> dict[str, str]:
+    rendered = {}
+    if "trainer" in results:
+        rendered["overflow-trainer"] = side_by_side({"trainer": results["trainer"]})
+    if runs := results.get("sweep", {}).get("darn"):
+
+        def step(key: str) -> str:
+            return f"{cell(runs, key, ',.0f')} ({(median(runs, key) or 0) / (median(runs, 'free') or 1):.2f})"
+
+        factors = [key.split()[1] for key in keys_of(results["sweep"], "overflow ")]
+        rows = [
+            [each, step(f"overflow {each}"), step(f"save_on_cpu {each}"), cell(runs, f"held {each}")]
+            for each in factors
+        ]
+        head = ["Live peak over what is available", "Overflow, ms", "`save_on_cpu`, ms", "Host pages, MiB"]
+        rendered["overflow-sweep"] = table(head, [["It fits", step("free"), "-", 0], *rows])
+    return rendered
+
+
 def summary(part: str, results: Results) -> dict[str, list[str]]:
     """The rows that one part gives to the summary, by label. The README has the same summary."""
 
@@ -291,5 +310,7 @@ def summary(part: str, results: Results) -> dict[str, list[str]]:
 
 def render(part: str, results: Results) -> dict[str, str]:
     """The tables of one part, by name."""
-    special = {function.__name__: function for function in (traces, tight, shapes, bare, jobs, checked)}
+    special = {
+        function.__name__: function for function in (traces, tight, shapes, bare, jobs, checked, overflow)
+    }
     return special[part](results) if part in special else {part: side_by_side(results)}

@@ -72,12 +72,16 @@ std::map<std::string, std::int64_t> summarize(const darn::Stats& stats) {
 }
 
 std::map<std::string, std::int64_t> device_stats(int device) {
-  auto figures = summarize(darn::Device(device).stats());
+  const darn::Stats stats = darn::Device(device).stats();
+  auto figures = summarize(stats);
   const darn_usage usage = darn::Device(device).usage();
   figures.insert({{"stranded_bytes", usage.stranded_bytes},
                   {"idle_bytes", usage.idle_bytes},
                   {"pool_bytes", usage.pool_bytes},
-                  {"outside_bytes", usage.outside_bytes}});
+                  {"outside_bytes", usage.outside_bytes},
+                  {"overflow_bytes", stats.overflow_bytes.current},
+                  {"peak_overflow_bytes", stats.overflow_bytes.peak},
+                  {"overflow_used_bytes", stats.overflow_used_bytes}});
   return figures;
 }
 
@@ -159,5 +163,6 @@ NB_MODULE(_heap, module) {
   module.def("verify", darn::verify, no_gil);
   module.def("fail_if_faulty", fail_if_faulty, no_gil);
   module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
+  module.def("write_callers", [] { darn_set_stack_writer(write_python_caller); });
   module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }

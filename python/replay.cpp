@@ -43,11 +43,18 @@ struct Replayed : ReplayReport {
   std::optional<HostCalls> host_calls;  // over all passes
 };
 
+// A replay touches no page, so on the host backend its overflow takes none of the machine's memory.
+Result<std::unique_ptr<Allocator>> make_for_replay(Settings settings) {
+  if (settings.backend == Backend::kHost)
+    settings.read_host_memory = [] { return HostMemory{.total = kMaxRequest, .lockable = kMaxRequest}; };
+  return make_allocator(settings);
+}
+
 Replayed replay_with(Settings settings, const Trace& trace, int passes) {
-  Result<std::unique_ptr<Allocator>> created = make_allocator(settings);
+  Result<std::unique_ptr<Allocator>> created = make_for_replay(settings);
   if (!created.ok() && settings.backend == Backend::kAuto) {
     settings.backend = Backend::kHost;
-    created = make_allocator(settings);
+    created = make_for_replay(settings);
   }
   const std::unique_ptr<Allocator> allocator = unwrap(std::move(created));
   ReplayReport report = unwrap(replay(*allocator, trace, passes));
@@ -56,11 +63,13 @@ Replayed replay_with(Settings settings, const Trace& trace, int passes) {
 
 // A `backend` of "auto" leaves the choice to the settings.
 Replayed replay_trace(const Trace& trace, const std::string& backend, const std::optional<std::string>& limit,
-                      int passes) {
+                      int passes, const std::optional<std::string>& overflow) {
   Settings settings = unwrap(settings_from_environment());
   settings.check = false;  // it would touch every page, and a trace has no bugs to find
   if (limit) settings.limit = unwrap(parse_amount(*limit));
   if (limit) warn_of_forgotten_units("limit:" + *limit);
+  if (overflow) settings.overflow = unwrap(parse_overflow(*overflow));
+  if (overflow) warn_of_forgotten_units("overflow:" + *overflow);
   if (backend != "auto") settings = unwrap(parse_settings("backend:" + backend, settings));
   return replay_with(settings, trace, passes);
 }
@@ -82,6 +91,7 @@ NB_MODULE(_replay, module) {
       .def_ro("backend", &Replayed::backend)
       .def_ro("peak_live_bytes", &Replayed::peak_live_bytes)
       .def_ro("peak_reserved_bytes", &Replayed::peak_reserved_bytes)
+      .def_ro("peak_overflow_bytes", &Replayed::peak_overflow_bytes)
       .def_ro("driver_calls", &Replayed::driver_calls)
       .def_ro("seconds", &Replayed::seconds)
       .def_ro("driver_seconds", &Replayed::driver_seconds)
@@ -96,5 +106,5 @@ NB_MODULE(_replay, module) {
       [](const Trace& trace) { return replay_with({.backend = Backend::kHost}, trace, 1); },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("replay", replay_trace, nb::arg("trace"), nb::arg("backend"), nb::arg("limit").none(),
-             nb::arg("passes"), nb::call_guard<nb::gil_scoped_release>());
+             nb::arg("passes"), nb::arg("overflow") = nb::none(), nb::call_guard<nb::gil_scoped_release>());
 }

@@ -7,10 +7,15 @@
 
 #include "gil.hpp"
 
-// One frame of the calling thread, or none. It needs the GIL.
+// One frame of a thread, or none. It needs the GIL.
 class Frame {
  public:
   static Frame innermost() { return Frame(PyThreadState_GetFrame(PyThreadState_Get())); }
+  static Frame of_main_thread() {
+    const nanobind::object id = nanobind::module_::import_("threading").attr("main_thread")().attr("ident");
+    nanobind::object frame = nanobind::module_::import_("sys").attr("_current_frames")()[id];
+    return Frame(reinterpret_cast<PyFrameObject*>(frame.release().ptr()));
+  }
   Frame caller() const { return Frame(PyFrame_GetBack(get())); }
   explicit operator bool() const { return held_.is_valid(); }
   PyFrameObject* get() const { return reinterpret_cast<PyFrameObject*>(held_.ptr()); }
@@ -69,5 +74,22 @@ inline std::size_t write_python_stack(char* text, std::size_t capacity) {
   const nanobind::error_scope unwinding;  // blocks are freed while exceptions propagate
   StackText written(text, capacity);
   for (Frame frame = Frame::innermost(); frame && written.add(frame.line());) frame = frame.caller();
+  return written.size();
+}
+
+// The same, but a thread of Python's without a frame gets the main thread's. Autograd's threads are such, and
+// the main thread is then waiting for them at the user's call of backward().
+inline std::size_t write_python_caller(char* text, std::size_t capacity) {
+  if (const std::size_t size = write_python_stack(text, capacity);
+      size > 0 || PyGILState_GetThisThreadState() == nullptr)
+    return size;
+  const WithGil gil;
+  const nanobind::error_scope unwinding;
+  StackText written(text, capacity);
+  try {
+    for (Frame frame = Frame::of_main_thread(); frame && written.add(frame.line());) frame = frame.caller();
+  } catch (const nanobind::python_error&) {
+    return 0;
+  }
   return written.size();
 }

@@ -30,9 +30,23 @@ bool is_about_allocation(CUpointer_attribute attribute) {
          attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE;
 }
 
+// The driver calls an overflowed block host memory, but the CPU cannot touch it. A library that believed the
+// driver would refuse the block, or crash.
+void disguise_overflow(unsigned count, const CUpointer_attribute* attributes, void* const* values,
+                       CUdeviceptr address) {
+  for (unsigned i = 0; i < count && listener() != nullptr; ++i) {
+    const bool says_host = attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&
+                           *static_cast<unsigned*>(values[i]) == CU_MEMORYTYPE_HOST;
+    if (!says_host && attributes[i] != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) continue;
+    if (const int device = listener()->device_overflowing_at(address); device >= 0)
+      *static_cast<int*>(values[i]) = says_host ? static_cast<int>(CU_MEMORYTYPE_DEVICE) : device;
+  }
+}
+
 // Rewrites the driver's answers. Other attributes, which some programs ask for at every call, cost no lookup.
 void correct(unsigned count, const CUpointer_attribute* attributes, void* const* values,
              CUdeviceptr address) {
+  disguise_overflow(count, attributes, values, address);
   Allocation found;
   if (std::none_of(attributes, attributes + count, is_about_allocation) || !find(address, &found)) return;
   for (unsigned i = 0; i < count; ++i) {

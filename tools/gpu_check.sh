@@ -26,7 +26,7 @@ part adapter 60 darn run -c 'import torch; print("torch", torch.__version__)'
 apart=(--ignore=tests/gpu/ecosystem --ignore=tests/gpu/differential)
 read -ra bench_options <<<"${BENCH_OPTIONS:-}"
 read -ra test_options <<<"${TEST_OPTIONS:-}"
-[ $# -gt 0 ] || set -- tests untapped native ecosystem differential cpp demo soak traces tight shapes bare jobs checked cases long pinned mixed serving
+[ $# -gt 0 ] || set -- tests untapped native ecosystem differential cpp demo soak traces tight shapes bare jobs checked cases long pinned mixed serving overflow
 for name; do
   case $name in
     tests) part tests 400 python -m pytest -q --tb=short tests/gpu "${apart[@]}" "${test_options[@]}" ;;

@@ -1,12 +1,18 @@
 /* What darn's own Python package and PyTorch adapter need of the library. Nothing here is part of darn's
- * interface, and any release may change it.
- *
- * These functions add to the journal of `darn run`, whose format is in src/observe/journal.hpp. They do
- * nothing in a process without a journal, and none touches the driver. */
+ * interface, and any release may change it. */
 #ifndef DARN_PRIVATE_H
 #define DARN_PRIVATE_H
 
 #include "darn/darn.h"
+
+/* Says that a training step has ended, so that darn can warn of blocks that stay in host memory. */
+DARN_API void darn_private_end_step(void) DARN_NOEXCEPT;
+
+/* Tries whether the device can overflow into host memory. */
+DARN_API darn_status darn_private_try_overflow(int device) DARN_NOEXCEPT;
+
+/* The other functions add to the journal of `darn run`, whose format is in src/observe/journal.hpp. They do
+ * nothing in a process without a journal, and none touches the driver. */
 
 /* Appends whole lines. */
 DARN_API void darn_private_write_journal(const char* lines) DARN_NOEXCEPT;

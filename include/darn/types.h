@@ -116,10 +116,13 @@ typedef struct darn_stats {
   darn_timing map_time;   /* in the driver, to get memory or map a view */
   darn_timing unmap_time; /* in the driver, to undo that */
   int64_t sleeping_bytes; /* pages that waking would bring back; not reserved, though their blocks are live */
+  darn_gauge overflow_bytes;   /* host memory that the setting `overflow` holds; not reserved */
+  int64_t overflow_used_bytes; /* the active bytes that lie there */
 } darn_stats;
 
 /* What a device's memory is used for, as in the out-of-memory message, and the most that it has ever been
- * used. The first three shares, and the active bytes that are not asleep, add up to the reserved bytes. */
+ * used. The first three shares, and the active bytes that are on the device and not asleep, add up to the
+ * reserved bytes. */
 typedef struct darn_usage {
   size_t struct_size;
   int64_t stranded_bytes; /* free, in pages or plain segments that are partly in use */
@@ -130,6 +133,7 @@ typedef struct darn_usage {
   int64_t most_live_bytes;
   int64_t most_reserved_bytes;
   int64_t driver_ns; /* to get and release memory, and to map and unmap views */
+  int64_t most_overflow_bytes;
 } darn_usage;
 
 typedef struct darn_device_info {

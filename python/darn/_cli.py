@@ -24,6 +24,12 @@ Recorded = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+OverflowSize = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE", help="Put what does not fit on a GPU into up to this much host memory, such as 16GiB."
+    ),
+]
 DeviceChoice = Annotated[
     int | None, typer.Option(help="The device of a snapshot; by default, the one that holds most.")
 ]
@@ -65,6 +71,7 @@ def run(
         bool,
         typer.Option("--check", help="Report overruns, writes after free and missing record_stream. Slow."),
     ] = False,
+    overflow: OverflowSize = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Leave out the job's closing line.")] = False,
     report: Annotated[
         str | None,
@@ -78,7 +85,7 @@ def run(
     """Run a program, and the Python processes that it starts, on darn: PyTorch, CuPy and Numba alike."""
     from . import _launch
 
-    _launch.launch(program, check, quiet, report, trace)
+    _launch.launch(program, check, quiet, report, trace, overflow)
 
 
 @app.command()
@@ -139,6 +146,7 @@ def replay(
     limit: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The most memory to reserve, such as 20GiB or 80%.")
     ] = None,
+    overflow: OverflowSize = None,
     backend: Annotated[
         Backend, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one.")
     ] = Backend.auto,
@@ -150,10 +158,9 @@ def replay(
 
     trace, recording = files.read_for_replay(file, device)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the loop is in C++, where Python's handler cannot run
+    limit, overflow = (size and size.encode(errors="replace").decode() for size in (limit, overflow))
     try:
-        result = _replay.replay(
-            trace, backend.value, limit and limit.encode(errors="replace").decode(), repeat
-        )
+        result = _replay.replay(trace, backend.value, limit, repeat, overflow)
     except (ValueError, RuntimeError) as error:
         raise DarnError(str(error)) from None
     if as_json:
@@ -168,6 +175,7 @@ def _as_json(result: "_replay.Replayed", has_history: bool, cut_short: str | Non
             "backend": result.backend,
             "peak_live_bytes": result.peak_live_bytes,
             "peak_reserved_bytes": result.peak_reserved_bytes,
+            "peak_overflow_bytes": result.peak_overflow_bytes,
             "out_of_memory": bool(result.out_of_memory),
             "message": result.out_of_memory or None,
             "driver_calls": result.driver_calls,
@@ -182,13 +190,15 @@ def _as_json(result: "_replay.Replayed", has_history: bool, cut_short: str | Non
 
 def _as_text(result: "_replay.Replayed") -> str:
     live, reserved = result.peak_live_bytes, result.peak_reserved_bytes
-    ratio = f" ({reserved / live:.3f} times live)" if live else ""
+    ratio = f" ({reserved / live:.3f} times live)" if live and not result.peak_overflow_bytes else ""
     lines = [
         f"backend        {result.backend}",
         f"peak live      {live / 2**20:,.1f} MiB",
         f"peak reserved  {reserved / 2**20:,.1f} MiB{ratio}",
         f"driver calls   {', '.join(map(str, result.driver_calls))}",
     ]
+    if result.peak_overflow_bytes:
+        lines.insert(3, f"peak overflow  {result.peak_overflow_bytes / 2**20:,.1f} MiB of host memory")
     if result.out_of_memory:
         lines.append(f"stopped at     {result.out_of_memory}")
     return "\n".join(lines)

@@ -59,12 +59,15 @@ def _is_first_rank() -> bool:
 def _line() -> str:
     from . import _library, torch
 
-    parts = [
-        f"GPU {device}: peak live {_size(usage.most_live_bytes)}, peak reserved "
-        f"{_size(usage.most_reserved_bytes)}, {usage.driver_ns / 1e9:.2f} s in the driver"
-        for device, usage in enumerate(_library.usages())
-        if usage.most_reserved_bytes > 0
-    ]
+    parts = []
+    for device, usage in enumerate(_library.usages()):
+        reserved, on_host = usage.most_reserved_bytes, usage.most_overflow_bytes
+        overflow = f"peak overflow {_size(on_host)} of host memory, " if on_host else ""
+        if reserved or on_host:
+            parts.append(
+                f"GPU {device}: peak live {_size(usage.most_live_bytes)}, peak reserved {_size(reserved)}, "
+                f"{overflow}{usage.driver_ns / 1e9:.2f} s in the driver"
+            )
     if torch._was_replaced():
         parts.append("the program gave PyTorch another allocator in darn's place")
     return "; ".join(parts)

@@ -6,7 +6,7 @@ import functools
 import os
 from typing import TYPE_CHECKING
 
-from . import _library
+from . import _library, _overflow
 
 if TYPE_CHECKING:
     from torch.optim import Optimizer
@@ -21,13 +21,15 @@ def is_checking() -> bool:
 
 
 def prepare() -> None:
-    """Sets up what checking and recording need. It makes no GPU call.
+    """Sets up what checking, recording and overflow need. It makes no GPU call.
 
     Call it before darn is installed in a framework, and again after the settings have changed.
     """
     _library.check_settings()
     if is_checking() or JOURNAL in os.environ:
         _write_stacks()
+    elif _overflow.is_on():
+        _overflow.write_callers()
     if is_checking():
         _verify_at_exit()
 

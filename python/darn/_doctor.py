@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from . import _build, _library, _switches, _tap, _torch_build
+from . import _build, _library, _overflow, _switches, _tap, _torch_build
 from ._errors import DarnError
 
 _REINSTALL = "Reinstall darn with pip, in the environment that runs the job."
@@ -68,7 +68,7 @@ def examine() -> list[Finding]:
     tap = _tap_in_place()  # before anything loads the driver
     driver, (framework, torch) = _driver(), _torch()
     adapter = _adapter(torch) if torch else Finding("adapter", "skipped", "there is no torch to adapt")
-    findings += [driver, tap, framework, _cache(torch), adapter]
+    findings += [driver, tap, _host_pages(driver.status == "ok"), framework, _cache(torch), adapter]
     return [*findings, _trial(adapter.status == "ok", driver.status == "ok")]
 
 
@@ -197,6 +197,19 @@ def _driver() -> Finding:
         return Finding("driver", "problem", str(error), remedy)
     devices = f"{count} {first['backend']} device{'s' * (count != 1)}, starting with {first['name']}"
     return Finding("driver", "ok", f"{devices}; the strategy is {first['strategy']}")
+
+
+def _host_pages(has_device: bool) -> Finding:
+    """A job runs without them too, so their absence is a warning at most."""
+    if not has_device:
+        return Finding("overflow", "skipped", "there is no GPU to try host pages on")
+    library, is_on = _library.load(), _overflow.is_on()
+    if library.darn_private_try_overflow(0) == 0:
+        state = "is on" if is_on else "is off; `darn run --overflow SIZE` turns it on"
+        return Finding("overflow", "ok", f"the driver has host pages, and overflow {state}")
+    detail = f"a job cannot overflow into host memory: {library.darn_last_error().decode(errors='replace')}"
+    remedy = "Overflow needs a discrete NVIDIA GPU and a driver for CUDA 12.2 or later."
+    return Finding("overflow", "warning", detail, remedy)
 
 
 def _torch() -> tuple[Finding, _torch_build.Torch | None]:

@@ -1,6 +1,7 @@
 """Starts a program so that all of its Python processes use darn."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -12,17 +13,24 @@ from typing import NoReturn
 from . import _fallback, _library, _nccl, _switches, _tap
 from ._errors import DarnError
 
-_OPTIONS = ("--check", "--quiet", "--report", "--trace")
+_OPTIONS = ("--check", "--overflow", "--quiet", "--report", "--trace")
 
 
 def launch(
-    arguments: Sequence[str], check: bool, quiet: bool, report: str | None = None, trace: str | None = None
+    arguments: Sequence[str],
+    check: bool,
+    quiet: bool,
+    report: str | None = None,
+    trace: str | None = None,
+    overflow: str | None = None,
 ) -> NoReturn:
     """Replaces this process with the program, so that its signals, streams and exit code are its own.
 
     With `report` or `trace`, the program runs as a child instead, and this process writes those files.
     """
     command = _command(arguments)
+    if overflow is not None:
+        _allow_overflow(overflow)
     environment = _environment(check, quiet)
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
@@ -39,6 +47,14 @@ def launch(
         if isinstance(error, FileNotFoundError) and Path(command[0]).exists():
             cause = "its #! line names no program here, or ends in a carriage return"
         raise DarnError(f"cannot run {arguments[0]!r}: {cause}") from None
+
+
+def _allow_overflow(size: str) -> None:
+    """Adds the setting to DARN_CONFIG, where a separator in `size` would begin another setting."""
+    if not size.strip() or re.search(r"[:=;\n]|,(?!\d)", size):
+        raise DarnError(f"--overflow needs a size such as 16GiB, not {size!r}")
+    settings = [os.environ.get("DARN_CONFIG", ""), f"overflow:{size}"]
+    os.environ["DARN_CONFIG"] = ",".join(filter(None, settings))
 
 
 def _environment(check: bool, quiet: bool) -> dict[str, str]:

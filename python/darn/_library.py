@@ -27,6 +27,7 @@ class Usage(ctypes.Structure):
         ("most_live_bytes", c_int64),
         ("most_reserved_bytes", c_int64),
         ("driver_ns", c_int64),
+        ("most_overflow_bytes", c_int64),
     )
 
 
@@ -35,6 +36,8 @@ _LIBDARN: Signatures = {
     "darn_configure": (c_uint, [c_char_p]),
     "darn_get_usage": (c_uint, [c_int, c_void_p]),
     "darn_last_error": (c_char_p, []),
+    "darn_private_end_step": (None, []),
+    "darn_private_try_overflow": (c_uint, [c_int]),
     "darn_version": (c_char_p, []),
     "darn_visit_settings": (c_uint, [_SettingVisitor, c_void_p]),
 }

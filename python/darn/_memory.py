@@ -12,7 +12,7 @@ from ._errors import DarnError
 def configure(settings: str) -> None:
     """Applies settings such as "strategy:bins,limit:80%" on top of those in DARN_CONFIG.
 
-    Once darn is in use, only `limit` and `headroom` can change.
+    Once darn is in use, only `limit`, `headroom`, `overflow`, `plain_blocks` and `plain_graphs` can change.
     """
     from . import _diagnosis, _heap, torch
 
@@ -31,6 +31,10 @@ def stats(device: int | None = None) -> dict[str, int]:
     sleeping_bytes; peak_live_bytes and peak_reserved_bytes; views and view_bytes, the addresses that they
     take; driver_ns, the time spent getting and releasing memory; and the counts of stitches, of waits for the
     whole device, and of failures.
+
+    overflow_bytes and peak_overflow_bytes are the host memory that the setting `overflow` holds. It is not
+    reserved. overflow_used_bytes is the part of the live and pending bytes that lies there, which the sum
+    above exceeds reserved_bytes by.
     """
     from . import _heap
 
@@ -40,7 +44,7 @@ def stats(device: int | None = None) -> dict[str, int]:
 
 
 def pinned_stats() -> dict[str, int]:
-    """Like stats(), for pinned host memory. It lacks the stranded, idle, pool and outside bytes."""
+    """Like stats(), for pinned host memory. It lacks the stranded, idle, pool, outside and overflow bytes."""
     from . import _heap
 
     return _heap.pinned_stats()

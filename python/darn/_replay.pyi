@@ -15,6 +15,7 @@ class Replayed:
     backend: str
     peak_live_bytes: int
     peak_reserved_bytes: int
+    peak_overflow_bytes: int
     driver_calls: list[int]
     seconds: list[float]
     driver_seconds: list[float]
@@ -23,5 +24,7 @@ class Replayed:
     out_of_memory: str
 
 def parse_trace(text: bytes, /) -> Trace: ...
-def replay(trace: Trace, backend: str, limit: str | None, passes: int) -> Replayed: ...
+def replay(
+    trace: Trace, backend: str, limit: str | None, passes: int, overflow: str | None = None
+) -> Replayed: ...
 def replay_by_default(trace: Trace, /) -> Replayed: ...

@@ -59,17 +59,19 @@ def install() -> None:
 
 
 def _follow_settings(pinning: bool) -> None:
-    """Applies the settings that the adapter implements, `pin_cpu_tensors` and `check`.
+    """Applies the settings that the adapter implements, `pin_cpu_tensors`, `check` and `overflow`.
 
     Without `pinning` it skips the first, so that an earlier call of pin_cpu_tensors() stays in force.
     """
-    from . import _diagnosis, _library
+    from . import _diagnosis, _library, _overflow
 
     if _adapter is None:
         return
     if pinning:
         _adapter.darn_torch_pin_cpu_tensors(int(_library.settings()["pin_cpu_tensors"] == "on"))
     _diagnosis.watch_torch_uses()
+    if _overflow.is_on():
+        _overflow.mark_torch_steps()
 
 
 def pin_cpu_tensors(on: bool = True) -> None:

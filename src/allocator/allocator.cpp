@@ -22,7 +22,7 @@ Result<Settings> Allocator::reconfigure(std::string_view text) {
   const auto before = print_settings(settings_);
   const auto after = print_settings(settings);
   for (std::size_t i = 0; i < after.size(); ++i) {
-    constexpr std::array kChangeable{"limit", "headroom", "plain_blocks", "plain_graphs"};
+    constexpr std::array kChangeable{"limit", "headroom", "overflow", "plain_blocks", "plain_graphs"};
     if (after[i] == before[i] || std::ranges::find(kChangeable, after[i].first) != kChangeable.end())
       continue;
     return Status(DARN_INVALID_STATE,
@@ -32,6 +32,7 @@ Result<Settings> Allocator::reconfigure(std::string_view text) {
   for (DeviceAllocator* device : open_devices()) {
     if (names_key(text, "limit")) device->set_limit(settings.limit);  // a device may have had its own since
     if (names_key(text, "headroom")) device->set_headroom(settings.headroom);
+    if (names_key(text, "overflow")) device->overflow.set_limit(settings.overflow);
     device->memories.set_plain(settings.plain);
   }
   for (Slot& slot : devices_) {
@@ -39,6 +40,7 @@ Result<Settings> Allocator::reconfigure(std::string_view text) {
   }
   settings_.limit = settings.limit;
   settings_.headroom = settings.headroom;
+  settings_.overflow = settings.overflow;
   settings_.plain = settings.plain;
   return settings;
 }
@@ -49,6 +51,13 @@ std::vector<DeviceAllocator*> Allocator::open_devices() const {
     if (DeviceAllocator* device = opened(ordinal)) devices.push_back(device);
   }
   return devices;
+}
+
+bool Allocator::has_overflowed() const {
+  return std::ranges::any_of(devices_, [](const Slot& slot) {
+    const DeviceAllocator* device = slot.opened.load(std::memory_order_acquire);
+    return device != nullptr && device->overflow.was_used();
+  });
 }
 
 Result<DeviceAllocator*> Allocator::device_if_open(int ordinal) {

@@ -39,6 +39,7 @@ class Allocator {
   Result<DeviceAllocator*> device_if_open(int ordinal);
 
   std::vector<DeviceAllocator*> open_devices() const;
+  bool has_overflowed() const;  // on any device, ever
 
   // Call it before any device is opened. The allocator must then live for as long as the driver may be
   // called.

@@ -4,6 +4,11 @@
 #include "base/text.hpp"
 
 namespace darn::core {
+namespace {
+
+constexpr const char* kLargerThanDevice = "the request is larger than the device";
+
+}  // namespace
 
 Result<std::unique_ptr<DeviceAllocator>> DeviceAllocator::open(Driver& backend, int ordinal,
                                                                const Settings& settings, Shared& process) {
@@ -13,6 +18,7 @@ Result<std::unique_ptr<DeviceAllocator>> DeviceAllocator::open(Driver& backend, 
       std::make_unique<DeviceAllocator>(std::move(device), ordinal, memory.total, settings, process);
   opened->set_limit(settings.limit);
   opened->set_headroom(settings.headroom);
+  opened->overflow.set_limit(settings.overflow);
   return opened;
 }
 
@@ -48,24 +54,72 @@ Result<Address> DeviceAllocator::allocate(std::size_t requested, StreamHandle ha
     if (const Address address = warm.try_allocate(requested, key)) return address;
   }
   if (handle != StreamHandle::kAny) DARN_TRY(driver->notice_other_context().take_status());
-  Call call(lock, DARN_ACTION_ALLOCATE);
-  if (const Address address = at == 0 ? ledger.try_allocate(call, requested, key) : 0) return address;
-  return allocate_locked(call, {requested, at, destination, stream, coolings});
+  Request request{requested, at, destination, stream, coolings};
+  Result<Address> address = Address{0};
+  {
+    Call call(lock, DARN_ACTION_ALLOCATE);
+    if (const Address found = at == 0 ? ledger.try_allocate(call, requested, key) : 0) return found;
+    address = allocate_locked(call, request);
+  }
+  if (request.is_first_overflow) overflow.announce(requested);
+  return address;
 }
 
-Result<Address> DeviceAllocator::allocate_locked(Call& call, const Request& request) {
-  if (request.size > budget.total()) {
-    return out_of_memory(*this, call, nullptr, request.size, request.stream.handle,
-                         "the request is larger than the device");
-  }
+Result<Address> DeviceAllocator::allocate_locked(Call& call, Request& request) {
+  const bool may_overflow =
+      overflow.is_on() && request.size <= kMaxRequest && obstacle_to_overflow(request) == nullptr;
+  const auto fail = [&](const Pool* pool, const std::string& cause) DARN_LOCKED {
+    return out_of_memory(
+        *this, call, pool,
+        {request.size, request.stream.handle, cause, obstacle_to_overflow(request), request.refusal});
+  };
+  if (request.size > budget.total() && !may_overflow) return fail(nullptr, kLargerThanDevice);
   DARN_LET(pool, router.enter(request.destination));
-  Result<Address> address = allocate_in(call, *pool, request);
+  Result<Address> address =
+      may_overflow ? allocate_or_overflow(call, *pool, request) : allocate_in(call, *pool, request);
   if (address.code() == DARN_OUT_OF_MEMORY) {
     const KeepAlive keep(*pool);
-    address = out_of_memory(*this, call, pool, request.size, request.stream.handle, address.message());
+    address = fail(pool, address.message());
   }
   router.leave(call, *pool, request.destination.tag, address.ok());
   return address;
+}
+
+// Names the kind of request if it must stay on the card. A graph would replay slowly for as long as it lives.
+// Pools and plain blocks are asked for by libraries that register or share their memory. A tag gives its
+// pages back when it sleeps.
+const char* DeviceAllocator::obstacle_to_overflow(const Request& request) {
+  const Destination& destination = request.destination;
+  const Result<Stream> asked = timeline.ask_about_capture(request.stream);
+  if (destination.for_capture || !asked.ok() || asked->captured) return "The memory of a graph";
+  if (!is_default(destination.routed_to)) return "The memory of a private pool";
+  if (destination.tag != nullptr) return "The memory of a tag";
+  if (memories.is_plain(destination)) return "Plain blocks, as with expandable_segments:False,";
+  return request.at != 0 ? "A block at a given address" : nullptr;
+}
+
+// See Note [Overflow].
+Result<Address> DeviceAllocator::allocate_or_overflow(Call& call, Pool& pool, Request& request) {
+  const auto on_card = [&](std::size_t margin) DARN_LOCKED -> Result<Address> {
+    if (request.size > budget.total()) return Status(DARN_OUT_OF_MEMORY, kLargerThanDevice);
+    call.margin = margin;
+    Result<Address> address = allocate_in(call, pool, request);
+    call.margin = 0;
+    return address;
+  };
+  if (overflow.pages().all.current > 0) request.attempt = Attempt::kAgainFull;
+  Result<Address> address = on_card(overflow.margin());
+  if (address.code() != DARN_OUT_OF_MEMORY) return address;
+
+  request.attempt = Attempt::kLater;
+  Result<Pool*> host = overflow.pool(call);
+  address = host.ok() ? allocate_in(call, **host, request) : host.take_status();
+  if (address.ok()) {
+    request.is_first_overflow = overflow.note_block();
+    return address;
+  }
+  request.refusal = address.message();
+  return on_card(0);
 }
 
 Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Request& request) {
@@ -92,7 +146,8 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
   DARN_LET(taken,
            request.at != 0
                ? obtain_block_at(call, arena, Range::sized(request.at, memory->strategy().block_size(size)))
-               : obtain_block(call, arena, is_checked(arena) ? Checker::with_red_zone(size) : size));
+               : obtain_block(call, arena, is_checked(arena) ? Checker::with_red_zone(size) : size,
+                              request.attempt));
   if (is_checked(*taken.arena)) DARN_TRY(ledger.start_checking(call, *taken.arena, taken.block, size));
   // The lock may have been released, so the pool's last user may be gone, and nobody would thaw it again.
   if (is_private(pool.id) && !pool.is_unused() && (asked.captured || timeline.capture_announced()))
@@ -103,15 +158,16 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
   const std::int64_t graph = taken.arena->pool->is_frozen() ? 0 : graphs.being_captured();
   const Destination& destination = request.destination;
   const bool may_join_capture = stream.watched && !pool.is_frozen() && driver->sees_capture_anywhere();
-  if (taken.arena == &arena && request.coolings == warm.coolings() && stream.can_be_warm() &&
-      !may_join_capture && (is_default(destination.routed_to) || is_private(pool.id)))
+  const bool must_see_requests = overflow.watch() || is_overflow(pool.id);
+  if (taken.arena == &arena && !must_see_requests && request.coolings == warm.coolings() &&
+      stream.can_be_warm() && !may_join_capture && (is_default(destination.routed_to) || is_private(pool.id)))
     warm.warm_for(arena,
                   {stream.warm_name(), destination.routed_to, destination.tag, false, destination.plain},
                   graph != 0 || checker != nullptr);
   return ledger.activate(call, *taken.arena, taken.block, size, call.context, graph);
 }
 
-Result<Taken> DeviceAllocator::obtain_block(Call& call, Arena& arena, std::size_t size) {
+Result<Taken> DeviceAllocator::obtain_block(Call& call, Arena& arena, std::size_t size, Attempt attempt) {
   constexpr int kHandOverRounds = 3;
   PoolMemory& memory = *arena.memory;
   if (Block* block = memory.fit(arena, size)) return Taken{&arena, block};
@@ -131,7 +187,9 @@ Result<Taken> DeviceAllocator::obtain_block(Call& call, Arena& arena, std::size_
   }
   Result<Block*> grown = memory.grow(call, arena, size);
   if (grown.ok()) return Taken{&arena, *grown};
-  return grown.code() == DARN_OUT_OF_MEMORY ? reclaimer.recover(call, arena, size) : grown.take_status();
+  if (grown.code() != DARN_OUT_OF_MEMORY) return grown.take_status();
+  if (attempt != Attempt::kLater) ++events.counters().recoveries;
+  return reclaimer.recover(call, arena, size, attempt == Attempt::kAgainFull);
 }
 
 Result<Taken> DeviceAllocator::obtain_block_at(Call& call, Arena& arena, Range range) {
@@ -147,11 +205,12 @@ Result<Taken> DeviceAllocator::obtain_block_at(Call& call, Arena& arena, Range r
                        " are not idle memory that this pool and stream may use"));
 }
 
-// Only blocks of the default pool, outside a capture's arena, are checked. A graph's replay writes to its
-// blocks without telling darn, even after they are freed, and a tag that sleeps can lose its poison. The
-// checker would report either as a fault.
+// Only blocks of the default pool and of its overflow, outside a capture's arena, are checked. A graph's
+// replay writes to its blocks without telling darn, even after they are freed, and a tag that sleeps can lose
+// its poison. The checker would report either as a fault.
 bool DeviceAllocator::is_checked(const Arena& arena) const {
-  return checker != nullptr && is_default(arena.pool->id) && !arena.stream.captured;
+  return checker != nullptr && (is_default(arena.pool->id) || is_overflow(arena.pool->id)) &&
+         !arena.stream.captured;
 }
 
 bool DeviceAllocator::free(Address address) {

@@ -8,7 +8,7 @@ namespace darn::core {
 //
 //   WarmPath::try_allocate   the stream's arena has a hole; the usual request never comes here
 //   allocate                 choose the pool; try the warm path under the full key, and again after polling
-//     allocate_locked        enter the pool, and leave it again
+//     allocate_locked        enter the pool, and leave it again; overflow; report a shortage
 //       allocate_in          choose the memory and the arena; finish pending frees; resume the stream
 //         obtain_block       the commons or a stitch; wait for frees; take over; grow; recover
 class DeviceAllocator : public DeviceParts {
@@ -37,18 +37,27 @@ class DeviceAllocator : public DeviceParts {
   void set_headroom(Amount headroom);
 
  private:
+  // Which of the attempts in Note [Overflow] a request is making. kAgainFull is a first one after host pages
+  // exist.
+  enum class Attempt : std::uint8_t { kFirst, kAgainFull, kLater };
+
   struct Request {
     std::size_t size = 0;
     Address at = 0;
     Destination destination;
     Stream stream;
     std::uint64_t coolings = 0;  // WarmPath::coolings() when the request began
+    Attempt attempt = Attempt::kFirst;
+    std::string refusal;  // of the overflow pool
+    bool is_first_overflow = false;
   };
 
   WarmKey warm_key(StreamHandle handle, const Destination& destination);
-  Result<Address> allocate_locked(Call& call, const Request& request) DARN_LOCKED;
+  Result<Address> allocate_locked(Call& call, Request& request) DARN_LOCKED;
+  const char* obstacle_to_overflow(const Request& request) DARN_LOCKED;
+  Result<Address> allocate_or_overflow(Call& call, Pool& pool, Request& request) DARN_LOCKED;
   Result<Address> allocate_in(Call& call, Pool& pool, const Request& request) DARN_LOCKED;
-  Result<Taken> obtain_block(Call& call, Arena& arena, std::size_t size) DARN_LOCKED;
+  Result<Taken> obtain_block(Call& call, Arena& arena, std::size_t size, Attempt attempt) DARN_LOCKED;
   Result<Taken> obtain_block_at(Call& call, Arena& arena, Range range) DARN_LOCKED;
   bool is_checked(const Arena& arena) const DARN_LOCKED;
 };

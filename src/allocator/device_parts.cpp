@@ -24,6 +24,7 @@ DeviceParts::DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordina
       pools(lock),
       exports(lock, pools, ledger, exporter, page_store),
       memories(lock, pools, warm, {arenas, timeline, budget, meter}, page_store, settings),
+      overflow(lock, pools, warm, {arenas, timeline, budget, meter}, *driver, settings),
       router(lock, pools, ledger, warm, graphs, timeline, process.tags, process.scopes),
       reclaimer(lock, pools, router, ledger, warm, graphs, timeline, budget, page_store, importer,
                 checker.get()),

@@ -6,6 +6,7 @@
 #include "allocator/exports.hpp"
 #include "allocator/free_waits.hpp"
 #include "allocator/memory_chooser.hpp"
+#include "allocator/overflow.hpp"
 #include "allocator/sleeper.hpp"
 
 namespace darn::core {
@@ -50,6 +51,7 @@ struct DeviceParts {
   PoolTable pools;
   Exports exports;
   MemoryChooser memories;
+  Overflow overflow;
   Router router;
   Reclaimer reclaimer;
   FreeWaits waits;
@@ -58,6 +60,7 @@ struct DeviceParts {
   struct Peaks {
     std::int64_t live = 0;
     std::int64_t reserved = 0;
+    std::int64_t overflow = 0;
   };
   Peaks earlier_peaks DARN_DEVICE_STATE;  // the highest that a reset has discarded
 };

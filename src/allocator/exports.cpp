@@ -10,6 +10,12 @@ Result<PagesHandle> Exports::offer(const Pool& pool, Range range, Address block,
     return Status(DARN_INVALID_STATE,
                   concat("cannot export a block while its tag ", quote(pool.tag->name), " is asleep"));
   }
+  if (is_overflow(pool.id)) {
+    return Status(
+        DARN_UNAVAILABLE,
+        "this block has overflowed into host memory, where other processes cannot reach it; share a "
+        "copy that is made once the GPU has room");
+  }
   if (!store_.flags().exportable)
     return Status(DARN_UNAVAILABLE, "this driver cannot export pages; allocate a plain block instead");
   const auto [pages, offset] = pool.heap()->pages_under(range);
@@ -66,7 +72,8 @@ std::optional<DriverListener::Allocation> Exports::find_allocation(Address addre
   std::uint64_t id = found->range.size();
   for (const Page& page : found->pool->heap()->pages_under(found->range).first)
     id = hash_bits(id, 63) + page.serial;
-  return DriverListener::Allocation{found->range.begin, found->range.size(), id, store_.flags().exportable};
+  const bool exportable = store_.flags().exportable && !is_overflow(found->pool->id);
+  return DriverListener::Allocation{found->range.begin, found->range.size(), id, exportable};
 }
 
 std::optional<Result<SegmentHandle>> Exports::export_allocation(Address address) {

@@ -22,6 +22,10 @@ class MemoryChooser {
   // pool has a heap. A tagged pool keeps using its heap, because only pages can sleep.
   Result<PoolMemory*> memory_for(Call& call, Pool& pool, const Destination& destination) DARN_LOCKED;
 
+  bool is_plain(const Destination& destination) const DARN_LOCKED {
+    return destination.plain || plain_.blocks || (plain_.graphs && destination.for_capture);
+  }
+
   // These take the device lock.
   Status set_strategy(darn_pool_id id, darn_strategy strategy);
   void set_plain(PlainRule rule);

@@ -87,6 +87,14 @@ bool Neighbours::find_allocation(std::uintptr_t address, Allocation* found) {
   return false;
 }
 
+// Some programs ask at every call, so this takes no lock until some device has overflowed.
+int Neighbours::device_overflowing_at(std::uintptr_t address) {
+  DeviceAllocator* device = allocator_.has_overflowed() ? reserver_of(address) : nullptr;
+  if (device == nullptr) return -1;
+  const Call call(device->lock);
+  return device->overflow.holds(address) ? device->ordinal : -1;
+}
+
 DriverListener::Answer Neighbours::export_allocation(std::uintptr_t address, SegmentHandle* handle) {
   if (DeviceAllocator* device = reserver_of(address)) {
     std::optional<Result<SegmentHandle>> exported = device->exports.export_allocation(address);

@@ -22,6 +22,7 @@ class Neighbours final : public DriverListener {
   bool stream_will_end(int device, StreamHandle stream) override;
   void peer_was_enabled(int owner) override;
   bool find_allocation(std::uintptr_t address, Allocation* found) override;
+  int device_overflowing_at(std::uintptr_t address) override;
   Answer export_allocation(std::uintptr_t address, SegmentHandle* handle) override;
   Answer open_allocation(int device, const SegmentHandle& handle, std::uintptr_t* base) override;
   Answer close_allocation(std::uintptr_t base) override;

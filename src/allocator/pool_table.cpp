@@ -6,8 +6,9 @@ namespace darn::core {
 
 Status check_private(darn_pool_id id) {
   if (is_private(id)) return {};
-  return {DARN_INVALID_ARGUMENT, concat(name_of(id), is_default(id) ? " is the default pool" : " is a tag's",
-                                        "; choose another id")};
+  return {DARN_INVALID_ARGUMENT,
+          concat(name_of(id), is_default(id) ? " is the default pool" : " is one of darn's own",
+                 "; choose another id")};
 }
 
 PoolTable::PoolTable(DeviceLock& lock) : lock_(lock) {
@@ -75,7 +76,7 @@ std::vector<darn_pool_info> PoolTable::list() {
   const Call call(lock_);
   std::vector<darn_pool_info> infos;
   for (const auto& [key, pool] : pools_) {
-    if (!is_default(pool.id))
+    if (!is_default(pool.id) && !is_overflow(pool.id))
       infos.push_back(
           {sizeof(darn_pool_info), pool.id, pool.use_count + (pool.is_routed ? 1 : 0), pool.reserved});
   }

@@ -17,7 +17,7 @@ class PoolTable {
   Status retain(darn_pool_id id, std::shared_ptr<const darn_backing> backing);
   Status drop_use(darn_pool_id id);
   Status set_flag(darn_pool_id id, darn_pool_flag flag, bool on);
-  std::vector<darn_pool_info> list();  // all but the default pool
+  std::vector<darn_pool_info> list();  // all but the default pool and the overflow pool
 
   std::map<PoolKey, Pool>& all() DARN_LOCKED { return pools_; }  // the default pool is first
   Pool& default_pool() DARN_LOCKED { return pools_.begin()->second; }
@@ -35,7 +35,7 @@ class PoolTable {
   std::map<PoolKey, Pool> pools_ DARN_DEVICE_STATE;
 };
 
-// Refuses the ids of the default pool and of tags' pools, which callers cannot name.
+// Refuses the ids of the default pool, the overflow pool and tags' pools, which callers cannot name.
 Status check_private(darn_pool_id id);
 
 }  // namespace darn::core

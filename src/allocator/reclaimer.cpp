@@ -48,7 +48,7 @@ Status Reclaimer::trim(std::optional<darn_pool_id> id) {
   Call call(lock_, DARN_ACTION_UNMAP);
   router_.drop_failed_captures(call);
   const auto choose = [&](const Pool& pool) {
-    return id ? key_of(pool.id) == key_of(*id) : pool.yields_idle_memory();
+    return id ? key_of(pool.id) == key_of(*id) : pool.yields_idle_memory() || is_overflow(pool.id);
   };
   graphs_.stop_keeping(choose);
   return trim_pools(call, choose);
@@ -177,9 +177,26 @@ Result<Taken> Reclaimer::grow_or_borrow(Call& call, Arena& arena, std::size_t re
   return grown.take_status();
 }
 
+// Whether a wait for the device would bring more memory within the request's reach, and enough. A heap's
+// request has already had the use of its own arena and the commons.
+bool Reclaimer::is_worth_waiting(const Call& call, Arena& arena, std::size_t requested) {
+  Usage usage;
+  for (const auto& [key, pool] : pools_.all()) {
+    if (!pool.yields_idle_memory() && !pool.lends) continue;
+    for (const PoolMemory* memory : pool.memories()) memory->add_usage(usage);
+  }
+  std::size_t tried = 0;
+  if (const PoolMemory& memory = *arena.memory; &memory == arena.pool->heap()) {
+    const Guard guard(arena.lock);
+    tried = memory.whole_bytes_of(*arena.space) + memory.whole_bytes_of(memory.commons());
+  }
+  const std::size_t within_reach = usage.pending + usage.whole;
+  return within_reach > tried && within_reach + budget_.room(call.margin) >= requested;
+}
+
 // Each stage costs more, or gives up more, than the one before. The request is tried again after each. Other
 // pools that are in use keep their idle memory, unless they lend it.
-Result<Taken> Reclaimer::recover(Call& call, Arena& arena, std::size_t requested) {
+Result<Taken> Reclaimer::recover(Call& call, Arena& arena, std::size_t requested, bool may_skip_waits) {
   enum class Stage : std::uint8_t {
     kSweep,
     kDrain,
@@ -192,14 +209,17 @@ Result<Taken> Reclaimer::recover(Call& call, Arena& arena, std::size_t requested
   Pool& own = *arena.pool;
   bool keeps_order = own.is_ordered();
   const auto yields = [&](const Pool& pool) {
-    return &pool == &own ? !keeps_order : pool.yields_idle_memory();
+    return &pool == &own ? !keeps_order : pool.yields_idle_memory() && !is_overflow(own.id);
   };
-  ++call.events().counters().recoveries;
+  const Budget& budget = arena.memory->budget();
+  bool skips_waits = false;
 
   Result<Taken> taken = Taken{};
   // The zones are mixed a second time because the sweeps of the two stages before that may end the mixing.
   for (const Stage stage : {Stage::kSweep, Stage::kDrain, Stage::kRelease, Stage::kAwaitOthers,
                             Stage::kMixZones, Stage::kStopKeeping, Stage::kGiveUpOrder, Stage::kMixZones}) {
+    if (stage == Stage::kDrain) skips_waits = may_skip_waits && !is_worth_waiting(call, arena, requested);
+    if (skips_waits && stage != Stage::kMixZones) continue;
     switch (stage) {
       case Stage::kSweep:
         ledger_.finish_pending_frees(call, &arena);
@@ -213,7 +233,7 @@ Result<Taken> Reclaimer::recover(Call& call, Arena& arena, std::size_t requested
         break;
       case Stage::kAwaitOthers:  // whose growth or release may be about to supply the memory
         poll_for(call, Clock::duration::max(),
-                 [this, last = budget_.last_step()]() DARN_LOCKED { return !budget_.has_steps_up_to(last); });
+                 [&, last = budget.last_step()]() DARN_LOCKED { return !budget.has_steps_up_to(last); });
         break;
       case Stage::kMixZones: {  // see Note [Two zones]
         const Guard guard(arena.lock);

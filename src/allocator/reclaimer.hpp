@@ -35,7 +35,7 @@ class Reclaimer {
         importer_(importer),
         checker_(checker) {}
 
-  // Takes the device lock. Without an id, it trims the default pool and the unused ones.
+  // Takes the device lock. Without an id, it trims the default pool, the overflow pool and unused pools.
   Status trim(std::optional<darn_pool_id> id = {});
 
   // Gives back the idle memory of the chosen pools. It waits for the device if they have any.
@@ -50,8 +50,9 @@ class Reclaimer {
   Status drain(Call& call) DARN_LOCKED;
 
   // Tries to serve a request after the driver or the limit has refused to grow the pool. It reclaims memory
-  // in stages, and retries the request after each.
-  Result<Taken> recover(Call& call, Arena& arena, std::size_t requested) DARN_LOCKED;
+  // in stages, and retries the request after each. A request that `may_skip_waits` leaves out the stages that
+  // wait for the device, unless they could find enough for it.
+  Result<Taken> recover(Call& call, Arena& arena, std::size_t requested, bool may_skip_waits) DARN_LOCKED;
 
   // Runs after a block of `size` bytes has been freed in `arena`. It releases the idle segments that the
   // pool's strategy does not keep, which only `bins` and `none` have.
@@ -64,6 +65,7 @@ class Reclaimer {
   bool has_memory_to_give(const Call& call, const ChoosePool& choose) DARN_LOCKED;
   void release_without_waiting(Call& call, const ChoosePool& choose, Clock::duration patience) DARN_LOCKED;
   Status release_pools(Call& call, const ChoosePool& choose, TrimScope scope = TrimScope::kAll) DARN_LOCKED;
+  bool is_worth_waiting(const Call& call, Arena& arena, std::size_t requested) DARN_LOCKED;
   Result<Taken> grow_or_borrow(Call& call, Arena& arena, std::size_t requested) DARN_LOCKED;
 
   DeviceLock& lock_;

@@ -14,7 +14,7 @@ void count_stranded(DeviceParts& device) DARN_LOCKED {
   for (const Zone zone : {Zone::kLarge, Zone::kSmall}) {
     Space::SplitHoles now;
     for (const auto& [key, pool] : device.pools.all()) {
-      if (pool.heap() != nullptr) pool.heap()->add_stranded(zone, now);
+      if (pool.heap() != nullptr && !is_overflow(pool.id)) pool.heap()->add_stranded(zone, now);
     }
     set_current(stats.split_holes, zone == Zone::kSmall, now.count);
     set_current(stats.split_hole_bytes, zone == Zone::kSmall, now.bytes);
@@ -32,6 +32,9 @@ darn_stats gather_stats(DeviceParts& device) DARN_LOCKED {
   stats.recoveries = counters.recoveries;
   stats.out_of_memory = counters.out_of_memory;
   device.meter.report(stats);
+  stats.overflow_bytes = device.overflow.pages().all;
+  const Usage on_host = device.overflow.usage();
+  stats.overflow_used_bytes = static_cast<std::int64_t>(on_host.live + on_host.pending);
   for (const auto& [key, pool] : device.pools.all()) {
     if (pool.heap() == nullptr) continue;
     stats.sleeping_bytes += static_cast<std::int64_t>(pool.sleeping_bytes());
@@ -49,7 +52,8 @@ DeviceParts::Peaks lifetime_peaks(DeviceParts& device, std::span<Tally* const> t
   darn_stats stats = device.budget.stats();
   Tally::report(tallies, stats);
   return {.live = std::max(device.earlier_peaks.live, stats.live_bytes.all.peak),
-          .reserved = std::max(device.earlier_peaks.reserved, stats.reserved_bytes.all.peak)};
+          .reserved = std::max(device.earlier_peaks.reserved, stats.reserved_bytes.all.peak),
+          .overflow = std::max(device.earlier_peaks.overflow, device.overflow.pages().all.peak)};
 }
 
 // The arena must be locked.
@@ -92,6 +96,7 @@ darn_usage read_usage(DeviceParts& device) {
     const DeviceParts::Peaks peaks = lifetime_peaks(device, tallies);
     usage.most_live_bytes = peaks.live;
     usage.most_reserved_bytes = peaks.reserved;
+    usage.most_overflow_bytes = peaks.overflow;
   });
   usage.driver_ns = device.meter.lifetime_ns();
   return usage;
@@ -105,12 +110,14 @@ void reset_peaks(DeviceParts& device) {
     Tally::reset_peaks(tallies);
   });
   reset_peaks(device.budget.stats());
+  reset_peaks(device.overflow.pages());
   for (auto& [key, pool] : device.pools.all()) reset_peaks(pool.reserved);
 }
 
 void reset_totals(DeviceParts& device) {
   const Call call(device.lock);
   reset_totals(device.budget.stats());
+  reset_totals(device.overflow.pages());
   device.events.counters() = {};
   device.meter.reset();
   for (auto& [key, pool] : device.pools.all()) reset_totals(pool.reserved);

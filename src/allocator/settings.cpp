@@ -143,6 +143,7 @@ Choices<Key> keys() {
                                                 {"auto", std::nullopt}})},
       {"limit", amount(&Settings::limit)},
       {"headroom", amount(&Settings::headroom)},
+      {"overflow", key(&Settings::overflow, parse_overflow, print_amount)},
       {"least_memory", flag(&Settings::least_memory)},
       {"hand_over", flag(&Settings::hand_over)},
       {"pending_budget", size(&Settings::pending_budget)},
@@ -271,6 +272,11 @@ Result<Amount> parse_amount(std::string_view text) {
   return Amount{.bytes = static_cast<std::size_t>(number)};
 }
 
+Result<Amount> parse_overflow(std::string_view text) {
+  const std::string word = to_lower(trim_spaces(text));
+  return word == "off" || word == "false" || word == "no" ? Amount{} : parse_amount(text);
+}
+
 Result<Settings> parse_settings(std::string_view text, Settings settings) {
   for (const std::string_view item : split_items(text)) {
     if (const Status status = apply(settings, item); !status.ok()) {
@@ -282,13 +288,14 @@ Result<Settings> parse_settings(std::string_view text, Settings settings) {
                 concat("min_bin, ", settings.bins.smallest, ", is above max_bin, ", settings.bins.largest));
 }
 
-// A limit or a headroom of less than half the smallest page means nothing as a number of bytes.
+// A limit, a headroom or an overflow of less than half the smallest page means nothing as a number of bytes.
 void warn_of_forgotten_units(std::string_view text) {
   constexpr std::size_t kLargestCard = 512 * kGiB;
   for (const std::string_view item : split_items(text)) {
     const std::string name = to_lower(key_name(item));
     const std::string_view value = value_of(item);
-    if ((name != "limit" && name != "headroom") || value.find_first_not_of("0123456789.") != value.npos)
+    if ((name != "limit" && name != "headroom" && name != "overflow") ||
+        value.find_first_not_of("0123456789.") != value.npos)
       continue;
     const Result<Amount> amount = parse_amount(value);
     if (!amount.ok() || amount->bytes == 0 || amount->bytes >= kMiB) continue;

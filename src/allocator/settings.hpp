@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "base/lock.hpp"
+#include "base/machine.hpp"
 #include "base/result.hpp"
 #include "heap/view_cache.hpp"
 #include "pools/strategy.hpp"
@@ -44,6 +46,7 @@ struct Settings {
   Bins bins;
   Amount limit{.fraction = 1};
   Amount headroom;
+  Amount overflow;
   bool least_memory = false;
   bool hand_over = true;
   std::size_t pending_budget = 256 * kMiB;
@@ -65,6 +68,9 @@ struct Settings {
 
   // No key sets these; tests shrink them.
   ViewLimits view_limits;
+  std::function<HostMemory()> read_host_memory = [] { return host_memory(); };
+  std::size_t ranks = local_ranks();
+  Clock::duration overflow_patience = std::chrono::minutes(1);
   std::chrono::milliseconds import_patience = std::chrono::seconds(20);
   Clock::duration neighbour_patience = std::chrono::seconds(3);
   Clock::duration hand_over_allowance = std::chrono::milliseconds(25);
@@ -74,11 +80,15 @@ struct Settings {
 // "512MiB", "1.5 G", "4096" or "80%". Every unit is a power of 1024.
 Result<Amount> parse_amount(std::string_view text);
 
+// The same, or "off" for nothing.
+Result<Amount> parse_overflow(std::string_view text);
+
 // Applies "key:value,key:value" on top of `settings`.
 Result<Settings> parse_settings(std::string_view text, Settings settings);
 bool names_key(std::string_view text, std::string_view name);
 
-// Tells the user of each `limit` or `headroom` in `text` that can only be a number without its unit.
+// Tells the user of each `limit`, `headroom` or `overflow` in `text` that can only be a number without its
+// unit.
 void warn_of_forgotten_units(std::string_view text);
 
 // Every key and its value, as parse_settings() reads them.

@@ -18,8 +18,6 @@ std::size_t sum(const Shortage::Shares& shares) {
   return bytes;
 }
 
-std::size_t less(std::size_t bytes, std::size_t taken) { return bytes - std::min(bytes, taken); }
-
 std::string list_shares(const Shortage::Shares& shares, const char* state) {
   constexpr std::size_t kMostNamed = 3;
   std::vector<std::pair<std::size_t, std::string>> largest;
@@ -89,6 +87,7 @@ Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
                  .capturing = device.timeline.may_be_capturing()};
   if (const Result<MemoryInfo> memory = device.driver->memory_info(); memory.ok()) stock.free = memory->free;
   for (const auto& [key, pool] : device.pools.all()) {
+    if (is_overflow(pool.id)) continue;
     stock.sleeping += pool.sleeping_bytes();
     if (pool.sleeping_bytes() > 0) {
       stock.live += static_cast<std::size_t>(pool.reserved.all.current);
@@ -108,7 +107,8 @@ Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
   }
   for (const auto& [block, record] : device.ledger.records()) {
     const Guard guard(record.arena->lock);
-    if (block->state == Block::State::kPending && record.arena->pool->sleeping_bytes() == 0)
+    const Pool& pool = *record.arena->pool;
+    if (block->state == Block::State::kPending && pool.sleeping_bytes() == 0 && !is_overflow(pool.id))
       stock.pending[awaited_by(record.uses)] += block->size;
   }
   return stock;
@@ -142,11 +142,11 @@ std::string Shortage::message() const {
       free ? concat(format_bytes(outside()), " is outside darn: contexts, libraries and other processes. ")
            : "",
       sleeping > 0 ? concat(format_bytes(sleeping), " is asleep and takes no memory. ") : "",
-      "Cause: ", cause, ". ", advise(*this));
+      "Cause: ", cause, ". ", advise(*this), overflow);
 }
 
-Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, std::size_t requested,
-                     StreamHandle stream, const std::string& cause) {
+Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, const Failure& failure) {
+  const std::size_t requested = failure.requested;
   if (constexpr std::size_t kExbibyte = std::size_t{1} << 60; requested >= kExbibyte) {
     return {DARN_OUT_OF_MEMORY, concat("out of memory. Tried to allocate more than 1EB memory. The size of ",
                                        requested, " bytes is probably a negative or overflowed number.")};
@@ -154,9 +154,11 @@ Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, std::
   ++device.events.counters().out_of_memory;
   Shortage shortage = take_stock(device, wanting);
   shortage.requested = requested;
-  shortage.cause = cause;
+  shortage.cause = failure.cause;
+  shortage.overflow = device.overflow.explain(requested, failure.obstacle, failure.refusal);
   const std::size_t free_bytes = shortage.free.value_or(0);
-  device.events.emit(DARN_ACTION_OUT_OF_MEMORY, {Range::sized(free_bytes, requested), stream}, call.context);
+  device.events.emit(DARN_ACTION_OUT_OF_MEMORY, {Range::sized(free_bytes, requested), failure.stream},
+                     call.context);
   shortage.processes = unlocked(call, [&] { return device.driver->processes(); });
   for (const darn_callbacks& callbacks : device.events.hooks().callbacks) {
     if (callbacks.on_out_of_memory == nullptr) continue;

@@ -34,6 +34,7 @@ struct Shortage {
   bool stitches = true;
   bool capturing = false;
   std::vector<ProcessMemory> processes;
+  std::string overflow;  // whole sentences
 
   std::size_t reserved() const;
   std::size_t outside() const;  // of darn; 0 if the free memory is unknown
@@ -43,9 +44,17 @@ struct Shortage {
 // The shares of the message, as they are now. It leaves the other fields of darn_usage zero.
 darn_usage count_shares(DeviceParts& device) DARN_LOCKED;
 
+struct Failure {
+  std::size_t requested = 0;
+  StreamHandle stream{};
+  std::string cause;
+  const char* obstacle = nullptr;  // this and the next are for Overflow::explain()
+  std::string refusal;
+};
+
 // Counts a request that has failed, tells the callbacks, and returns its error. `wanting` is null if the
 // request has reached no pool.
-Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, std::size_t requested,
-                     StreamHandle stream, const std::string& cause) DARN_LOCKED;
+Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting,
+                     const Failure& failure) DARN_LOCKED;
 
 }  // namespace darn::core

@@ -1,9 +1,11 @@
 #include "base/machine.hpp"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <fstream>
 #include <limits>
 
@@ -49,7 +51,8 @@ void apply_group(HostMemory& memory, const std::string& folder, const GroupFiles
     used -= std::min(used, read_number(folder + "/memory.stat", cache).value_or(0));
   }
   const std::size_t left = *limit - std::min(*limit, used);
-  memory = {*limit, std::min(memory.available, left), memory.in_container || left < memory.available};
+  memory = {*limit, std::min(memory.available, left), memory.in_container || left < memory.available,
+            std::min(memory.lockable, left)};
 }
 
 }  // namespace
@@ -58,8 +61,8 @@ HostMemory host_memory(const std::string& root) {
   const auto read = [&](const char* key, std::size_t unknown) {
     return read_number(root + "/proc/meminfo", key).value_or(unknown / kKiB) * kKiB;
   };
-  HostMemory memory{read("MemTotal:", kMaxRequest),
-                    read("MemAvailable:", kMaxRequest) + read("SwapFree:", 0)};
+  HostMemory memory{.total = read("MemTotal:", kMaxRequest), .lockable = read("MemAvailable:", kMaxRequest)};
+  memory.available = memory.lockable + read("SwapFree:", 0);
 
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
@@ -74,6 +77,22 @@ HostMemory host_memory(const std::string& root) {
     }
   }
   return memory;
+}
+
+// The innermost launcher comes first. Slurm's value lists the counts of all nodes, as in "8(x2),4".
+std::size_t local_ranks() {
+  for (const char* variable : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE",
+                               "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}) {
+    constexpr long kMost = 4096;
+    const char* value = std::getenv(variable);
+    if (const long ranks = value == nullptr ? 0 : std::strtol(value, nullptr, 10); ranks > 0)
+      return static_cast<std::size_t>(std::min(ranks, kMost));
+  }
+  return 1;
+}
+
+bool is_numa_node(int node) {
+  return access(concat("/sys/devices/system/node/node", node).c_str(), F_OK) == 0;
 }
 
 std::optional<int> numa_node_near(std::string_view pci_address, const std::string& root) {

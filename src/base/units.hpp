@@ -25,6 +25,7 @@ inline constexpr std::size_t kMaxRequest = std::size_t{1} << 48;  // beyond any 
 // Pages are whole granules, and heap memory changes streams in whole granules.
 inline constexpr std::size_t kGranule = 2 * kMiB;
 
+constexpr std::size_t less(std::size_t bytes, std::size_t taken) { return bytes > taken ? bytes - taken : 0; }
 constexpr std::size_t round_down(std::size_t value, std::size_t unit) { return value / unit * unit; }
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return round_down(value + unit - 1, unit);

@@ -18,19 +18,6 @@ constexpr std::size_t kMostReports = 20;
 // A small block counts for more than its size, which bounds the number that are held.
 std::size_t weight(const Block& block) { return std::max(block.size, 256 * kKiB); }
 
-// The site of a call is its stack up to the innermost frame of the user's own Python code, so it does not
-// depend on who called that code. A stack without such a frame is a site as a whole. Native frames end in an
-// address in brackets.
-std::vector<std::string> site_of(const Stack& stack) {
-  std::vector<std::string> frames = stack.lines();
-  const auto users = std::ranges::find_if(frames, [](const std::string& frame) {
-    return !frame.ends_with(']') && frame.find("-packages/") == std::string::npos &&
-           frame.find("/lib/python3") == std::string::npos;
-  });
-  if (users != frames.end()) frames.erase(users + 1, frames.end());
-  return frames;
-}
-
 }  // namespace
 
 Status Checker::start_checking(const Arena& arena, Block& block, std::size_t requested, Stack stack) {
@@ -201,8 +188,8 @@ const char* Checker::name_of_fault(Fault fault) {
 void Checker::report(const Checked& block, Fault fault, const std::string& detail, const Stack& used_at) {
   const std::string finding = concat(name_of_fault(fault), ": ", detail);
   if (++findings_ == 1) first_finding_ = finding;
-  Recurring found{fault, site_of(block.allocated_at),
-                  site_of(fault == Fault::kWriteAfterFree ? block.freed_at : used_at)};
+  Recurring found{fault, block.allocated_at.site(),
+                  (fault == Fault::kWriteAfterFree ? block.freed_at : used_at).site()};
   for (Recurring& known : reported_) {
     if (known.fault != fault || known.allocated_at != found.allocated_at ||
         known.other_site != found.other_site)

@@ -30,9 +30,10 @@ struct ProcessMemory {
 
 // These cannot change once a page exists, so darn asks for them on every page, whether or not it will be
 // exported.
-struct alignas(2) PageFlags {
+struct alignas(4) PageFlags {
   bool exportable = false;
   bool rdma = false;
+  bool on_host = false;  // the page is host memory, which only devices can address
 };
 
 struct StreamInfo {
@@ -78,7 +79,8 @@ class DriverDevice {
 
   // Virtual memory. Sizes and addresses are multiples of kGranule.
   virtual const char* doubt_about_pages() const { return nullptr; }  // why they are not used unasked
-  virtual Result<PageFlags> page_support() = 0;  // as advertised; unavailable if there is none
+  virtual Result<PageFlags> page_support() = 0;       // as advertised; unavailable if there is none
+  virtual const char* why_no_host_pages() const = 0;  // null if PageFlags::on_host is advertised
   virtual Result<Address> reserve_addresses(std::size_t size) = 0;
   virtual Status release_addresses(Range range) = 0;
   virtual bool may_have_reserved(Address /*address*/) { return true; }  // it never waits for the device

@@ -47,6 +47,9 @@ class DriverListener {
   // Returns false unless `address` lies in a heap's block, in a graph's heap, or in imported pages.
   virtual bool find_allocation(std::uintptr_t address, Allocation* found) = 0;
 
+  // The device whose blocks have overflowed into the host pages at `address`, or -1.
+  virtual int device_overflowing_at(std::uintptr_t address) = 0;
+
   virtual Answer export_allocation(std::uintptr_t address, SegmentHandle* handle) = 0;
   virtual Answer open_allocation(int device, const SegmentHandle& handle, std::uintptr_t* base) = 0;
   virtual Answer close_allocation(std::uintptr_t base) = 0;

@@ -11,11 +11,18 @@ std::uint64_t Page::next_serial() {
   return ++last;
 }
 
-// Drivers advertise some flags that they then refuse. So this looks for the richest flags with which a page
-// really can be created, mapped and opened.
 Status PageStore::prepare() {
   const Lock lock(probe_mutex_);
   if (is_prepared_) return {};
+  DARN_TRY(flags().on_host ? try_flags(flags_) : choose_flags());
+  if (device_.doubt_about_pages() != nullptr) DARN_TRY(test_pages(device_, flags_));
+  is_prepared_ = true;
+  return {};
+}
+
+// Drivers advertise some flags that they then refuse. So this looks for the richest flags with which a page
+// really can be created, mapped and opened.
+Status PageStore::choose_flags() {
   DARN_LET(advertised, device_.page_support());
   Status status;
   for (const PageFlags flags :
@@ -26,10 +33,7 @@ Status PageStore::prepare() {
     if (status.ok() || status.code() == DARN_OUT_OF_MEMORY)
       break;  // a full card says nothing about the flags
   }
-  DARN_TRY(std::move(status));
-  if (device_.doubt_about_pages() != nullptr) DARN_TRY(test_pages(device_, flags_));
-  is_prepared_ = true;
-  return {};
+  return status;
 }
 
 Status PageStore::try_flags(PageFlags flags) {
@@ -61,7 +65,7 @@ Result<std::vector<Page>> PageStore::create_and_map(Range range, std::size_t pag
   // An unmapping that the driver refused earlier may have left these addresses mapped.
   DARN_TRY(retry_cleanup());
   // Asking first spares thousands of calls for a large request that cannot succeed.
-  if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking) {
+  if (constexpr std::size_t kWorthAsking = 256 * kMiB; range.size() >= kWorthAsking && !flags().on_host) {
     if (const Result<MemoryInfo> memory = device_.memory_info(); memory.ok() && memory->free < range.size())
       return Status(DARN_OUT_OF_MEMORY, concat("the driver has only ", format_bytes(memory->free), " left"));
   }
@@ -69,6 +73,7 @@ Result<std::vector<Page>> PageStore::create_and_map(Range range, std::size_t pag
   Status status;
   for (Address at = range.begin; at < range.end && status.ok(); at += page_size) {
     const Range home = Range::sized(at, page_size).within(range);
+    if (admit_ && !(status = admit_(range.end - at)).ok()) break;
     Result<PageHandle> handle = create_unmapped(home.size());
     if (handle.ok()) pages.push_back({home, *handle});
     status = handle.take_status();

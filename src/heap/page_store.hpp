@@ -42,14 +42,16 @@ class PageStore {
 
   PageStore(DriverDevice& device, DriverMeter& meter, BeforeRelease before_release = {})
       : device_(device), meter_(meter), before_release_(std::move(before_release)) {}
-  PageStore(DriverDevice& device, DriverMeter& meter, PageFlags flags)
-      : device_(device), meter_(meter), flags_(flags) {}
+  // It is called before each page is created, with the bytes that the growth still needs, and may refuse.
+  using Admit = std::function<Status(std::size_t)>;
+  PageStore(DriverDevice& device, DriverMeter& meter, PageFlags flags, Admit admit = {})
+      : device_(device), meter_(meter), admit_(std::move(admit)), flags_(flags) {}
 
   // Must succeed once before anything else is called. It finds out whether pages work on this device.
   Status prepare();
   PageFlags flags() const { return flags_; }
   DriverMeter& meter() { return meter_; }
-  DriverDevice& device() { return device_; }
+  DriverDevice& device() const { return device_; }
 
   // Backs `range` with new pages of at most `page_size`.
   Result<std::vector<Page>> create(Range range, std::size_t page_size);
@@ -68,6 +70,7 @@ class PageStore {
   Status retry_cleanup();
 
  private:
+  Status choose_flags();
   Status try_flags(PageFlags flags);
   Result<std::vector<Page>> create_and_map(Range range, std::size_t page_size);
   DriverDevice& counted();
@@ -75,6 +78,7 @@ class PageStore {
   DriverDevice& device_;
   DriverMeter& meter_;
   const BeforeRelease before_release_;
+  const Admit admit_;
   std::atomic<PageFlags> flags_{};
   Mutex probe_mutex_{Rank::kProbe};
   bool is_prepared_ DARN_GUARDED_BY(probe_mutex_) = false;

@@ -4,14 +4,21 @@
 
 namespace darn::core {
 
-Status Budget::check(std::size_t bytes) const {
+Status Budget::check(std::size_t bytes, std::size_t margin) const {
   const auto reserved = static_cast<std::size_t>(stats_.reserved_bytes.all.current);
   if (reserved + granted_ + bytes > limit_)
     return {DARN_OUT_OF_MEMORY, concat("the limit of ", format_bytes(limit_), " is reached")};
-  if (headroom_ == 0) return {};
+  const std::size_t kept_free = std::max(headroom_, margin);
+  if (kept_free == 0) return {};
   const Result<MemoryInfo> memory = device_.memory_info();
-  if (!memory.ok() || memory->free >= granted_ + bytes + headroom_) return {};
-  return {DARN_OUT_OF_MEMORY, concat("the headroom of ", format_bytes(headroom_), " must stay free")};
+  if (!memory.ok() || memory->free >= granted_ + bytes + kept_free) return {};
+  return {DARN_OUT_OF_MEMORY, concat("the headroom of ", format_bytes(kept_free), " must stay free")};
+}
+
+std::size_t Budget::room(std::size_t margin) const {
+  const Result<MemoryInfo> memory = device_.memory_info();
+  const std::size_t on_card = less(memory.ok() ? memory->free : total_, std::max(headroom_, margin));
+  return std::min(on_card, less(limit_, static_cast<std::size_t>(stats_.reserved_bytes.all.current)));
 }
 
 bool Budget::has_room(std::size_t bytes, std::size_t least_share) const {

@@ -19,8 +19,11 @@ class Budget {
   void set_limit(std::size_t bytes) DARN_LOCKED { limit_ = bytes < total_ ? bytes : kNoLimit; }
   void set_headroom(std::size_t bytes) DARN_LOCKED { headroom_ = bytes; }
 
-  // Fails if `bytes` more would exceed the limit, or eat into the headroom.
-  Status check(std::size_t bytes) const DARN_LOCKED;
+  // Fails if `bytes` more would exceed the limit, or eat into the headroom, which is at least `margin`.
+  Status check(std::size_t bytes, std::size_t margin = 0) const DARN_LOCKED;
+
+  // The most that check() and the card would allow now.
+  std::size_t room(std::size_t margin) const DARN_LOCKED;
 
   // has_room() says whether `bytes` more would leave a margin, both below the limit and on the card. Only
   // then may a heap grow to save time, because other libraries cannot make darn give that memory back.

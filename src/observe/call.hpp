@@ -58,6 +58,7 @@ class DARN_GUARD_TYPE Call {
 
   const Context context;
   const Stack stack;
+  std::size_t margin = 0;  // of the card, which this request must leave free; see Note [Overflow]
 
  private:
   DeviceLock& lock_;

@@ -12,6 +12,7 @@
 
 #include "base/system.hpp"
 #include "base/text.hpp"
+#include "observe/pool_ids.hpp"
 #include "observe/stack.hpp"
 
 namespace darn::core {
@@ -78,12 +79,12 @@ darn_callbacks Journal::callbacks() {
 
 void Journal::write_event(const darn_event& event) {
   JournalThread& thread = journal_thread;
-  const bool in_pool = event.pool.high != 0 || event.pool.low != 0;
+  const unsigned place = is_overflow(event.pool) ? 2 : is_default(event.pool) ? 0 : 1;
   std::string line = std::to_string(event.action);
   line.reserve(128);
   for (const std::uint64_t field : std::array<std::uint64_t, 7>{
            static_cast<std::uint64_t>(event.device), event.address, event.size, to_address(event.stream),
-           in_pool ? 1U : 0U, thread.stack, static_cast<std::uint64_t>(event.time_ns / 1000)})
+           place, thread.stack, static_cast<std::uint64_t>(event.time_ns / 1000)})
     add_field(line, field);
   const bool is_request = event.action == DARN_ACTION_ALLOCATE || event.action == DARN_ACTION_OUT_OF_MEMORY;
   if (is_request && thread.label) add_field(line, *thread.label);

@@ -21,7 +21,7 @@ namespace darn::core {
 //
 // The format is private to the launcher. The first line is "darn journal 1 " and an `Ending`. The others are:
 //
-//   ACTION DEVICE ADDRESS SIZE STREAM PRIVATE STACK MICROSECONDS [LABEL]   an event, with its action's number
+//   ACTION DEVICE ADDRESS SIZE STREAM POOL STACK MICROSECONDS [LABEL]   an event, with its action's number
 //   stack NUMBER                    then a tab before each frame
 //   label NUMBER                    then a tab and the label's text
 //   pages DEVICE ADDRESS SIZE ...   the homes of the device's newest block
@@ -29,6 +29,8 @@ namespace darn::core {
 //   scratch DEVICE                  the operator that allocated the device's last freed block also freed it
 //   room DEVICE BYTES               what the device had free when darn opened it
 //   trim DEVICE                     the program asked for a trim
+//
+// POOL is 0 for the default pool, 2 for the overflow pool and 1 for any other.
 //
 // The Python package adds lines of its own, which darn/_explain/journals.py describes.
 class Journal {

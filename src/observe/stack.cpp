@@ -2,6 +2,7 @@
 
 #include <execinfo.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -12,6 +13,12 @@ namespace darn::core {
 namespace {
 
 std::atomic<darn_stack_writer> stack_writer{nullptr};
+
+// Native frames end in an address in brackets.
+bool is_users_own(const std::string& frame) {
+  return !frame.ends_with(']') && frame.find("-packages/") == std::string::npos &&
+         frame.find("/lib/python3") == std::string::npos;
+}
 
 }  // namespace
 
@@ -43,6 +50,19 @@ std::vector<std::string> Stack::lines() const {
   if (names != nullptr) lines.insert(lines.end(), names.get(), names.get() + native_.size());
   std::erase_if(lines, [](const std::string& line) { return line.find("libdarn.so") != std::string::npos; });
   return lines;
+}
+
+std::vector<std::string> Stack::site() const {
+  std::vector<std::string> frames = lines();
+  if (const auto users = std::ranges::find_if(frames, is_users_own); users != frames.end())
+    frames.erase(users + 1, frames.end());
+  return frames;
+}
+
+std::string Stack::caller() const {
+  const std::vector<std::string> frames = site();
+  if (frames.empty()) return {};
+  return is_users_own(frames.back()) ? frames.back() : frames.front();
 }
 
 }  // namespace darn::core

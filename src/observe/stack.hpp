@@ -19,6 +19,13 @@ class Stack {
   // A line for each frame, innermost first.
   std::vector<std::string> lines() const;
 
+  // The lines up to the innermost frame of the user's own Python code, so that they do not depend on who
+  // called that code. A stack without such a frame is a site as a whole.
+  std::vector<std::string> site() const;
+
+  // That frame, or else the innermost one. Empty if no frame is known.
+  std::string caller() const;
+
  private:
   std::string written_;
   std::vector<void*> native_;  // naming them is slow, and seldom needed

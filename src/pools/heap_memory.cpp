@@ -215,7 +215,7 @@ Result<std::vector<Range>> HeapMemory::claim_room(Arena& arena, Zone zone, std::
 
 // The caller must add the ranges to a space before it releases the lock.
 Result<std::vector<Range>> HeapMemory::add_pages(Call& call, Arena& arena, Zone zone, Growth growth) {
-  DARN_TRY(services_.budget.check(growth.bytes));
+  DARN_TRY(services_.budget.check(growth.bytes, call.margin));
   DARN_LET(room, claim_room(arena, zone, growth.bytes));
   services_.budget.grant(growth.bytes);
   const std::uint64_t peers = peer_changes_;
@@ -438,10 +438,7 @@ void HeapMemory::add_stranded(Zone zone, Space::SplitHoles& stranded) const {
 
 std::size_t HeapMemory::largest_request() const {
   std::size_t whole_pages = 0;
-  for_each_space([&](const Space& space) DARN_LOCKED {
-    whole_pages += space.spare_bytes();
-    for (const Block* hole : space.large_holes()) whole_pages += releasable_part(space, *hole).size();
-  });
+  for_each_space([&](const Space& space) DARN_LOCKED { whole_pages += whole_bytes_of(space); });
   return std::max(PoolMemory::largest_request(), whole_pages);
 }
 

@@ -5,16 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "observe/pool_ids.hpp"
 #include "pools/heap_memory.hpp"
 #include "pools/segment_memory.hpp"
 #include "pools/tags.hpp"
 
 namespace darn::core {
 
-using PoolKey = std::pair<std::uint64_t, std::uint64_t>;
-constexpr PoolKey key_of(darn_pool_id id) { return {id.high, id.low}; }
-constexpr bool is_default(darn_pool_id id) { return id.high == 0 && id.low == 0; }
-constexpr bool is_private(darn_pool_id id) { return !is_default(id) && id.high != kTagPools; }
 std::string name_of(darn_pool_id id);
 
 // Note [Frozen pools]
@@ -35,7 +32,8 @@ std::string name_of(darn_pool_id id);
 // in Arena::ordered_frees. When a request finds no hole and too many blocks or bytes are pending, that
 // request makes the oldest one idle, and waits for its uses if it must.
 
-// A destination for requests: the default pool, a tag's pool, or a private pool, which a caller has created.
+// A destination for requests: the default pool, a tag's pool, the overflow pool, or a private pool, which a
+// caller has created.
 // Its bytes are in at most two PoolMemory objects, one heap and one set of plain segments. PoolTable owns
 // every pool, under the device lock.
 class Pool {

@@ -163,10 +163,15 @@ std::size_t PoolMemory::largest_request() const {
   return largest;
 }
 
+std::size_t PoolMemory::whole_bytes_of(const Space& space) const {
+  std::size_t whole = space.spare_bytes();
+  for (const Block* hole : space.large_holes()) whole += releasable_part(space, *hole).size();
+  return whole;
+}
+
 void PoolMemory::add_usage(Usage& usage) const {
   const auto add = [&](const Space& space, std::size_t active) DARN_LOCKED {
-    std::size_t whole = space.spare_bytes();
-    for (const Block* hole : space.large_holes()) whole += releasable_part(space, *hole).size();
+    const std::size_t whole = whole_bytes_of(space);
     usage.whole += whole;
     usage.stranded += space.bytes() - active - whole;
   };
@@ -174,6 +179,7 @@ void PoolMemory::add_usage(Usage& usage) const {
   for (const auto& [key, arena] : arenas_) {
     const Guard guard(arena->lock);
     usage.live += arena->tally.live_bytes();
+    usage.pending += arena->tally.active_bytes() - arena->tally.live_bytes();
     if (arena->stream.captured) {
       usage.captured += arena->space->bytes() - arena->tally.active_bytes();
     } else {

@@ -21,9 +21,10 @@ struct Placement {
   std::size_t shortfall = 0;
 };
 
-// Bytes at one moment. Pending blocks are in none of the figures.
+// Bytes at one moment.
 struct Usage {
   std::size_t live = 0;
+  std::size_t pending = 0;
   std::size_t stranded = 0;  // idle, in pages or segments that are partly in use
   std::size_t whole = 0;     // idle, in the others
   std::size_t captured = 0;  // idle, and kept for graphs that were captured without a route
@@ -47,6 +48,7 @@ class PoolMemory {
   PoolMemory& operator=(const PoolMemory&) = delete;
 
   const Strategy& strategy() const { return *strategy_; }
+  const Budget& budget() const { return services_.budget; }
   const std::map<StreamKey, Arena*>& arenas() const DARN_LOCKED { return arenas_; }
   const Space& commons() const DARN_LOCKED { return commons_; }
 
@@ -86,6 +88,7 @@ class PoolMemory {
   virtual bool holds_idle_memory() const DARN_LOCKED;
   virtual std::size_t largest_request() const DARN_LOCKED;  // that it could serve without growing
   void add_usage(Usage& usage) const DARN_LOCKED;
+  std::size_t whole_bytes_of(const Space& space) const DARN_LOCKED;  // its share of Usage::whole
   std::size_t live_bytes() const DARN_LOCKED;
 
   // The start of the active block that contains `address`, or 0.

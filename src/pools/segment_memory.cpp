@@ -58,7 +58,7 @@ Result<Block*> SegmentMemory::grow(Call& call, Arena& arena, std::size_t request
 }
 
 Result<Range> SegmentMemory::fetch(Call& call, std::size_t size) {
-  DARN_TRY(services_.budget.check(size));
+  DARN_TRY(services_.budget.check(size, call.margin));
   services_.budget.grant(size);
   const ProfilerRange profiled("grow");
   const auto allocate = [&, backing = source_.backing.get()]() -> Result<Address> {

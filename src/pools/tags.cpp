@@ -1,6 +1,7 @@
 #include "pools/tags.hpp"
 
 #include "base/text.hpp"
+#include "observe/pool_ids.hpp"
 
 namespace darn::core {
 namespace {
@@ -21,7 +22,7 @@ Status Tags::begin(std::string_view name) {
   Tag& tag = entry->second;
   if (is_new) {
     tag.name = name;
-    tag.pool = {kTagPools, tags_.size()};
+    tag.pool = {kOwnPools, tags_.size()};
   }
   innermost_tag = &*nestings_.insert({this, &tag, innermost_tag}).first;
   scopes_.begin_for_thread();

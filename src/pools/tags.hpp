@@ -22,8 +22,6 @@ namespace darn::core {
 // private pool that it was the first to use. A sleeping pool keeps its addresses, blocks and views, and lacks
 // only its pages. So frees and trims work as usual, and a graph's addresses are valid again after the wake.
 
-inline constexpr std::uint64_t kTagPools = ~std::uint64_t{1};  // the high half of their ids
-
 struct Tag {
   std::string name;
   darn_pool_id pool{};

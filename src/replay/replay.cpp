@@ -43,7 +43,10 @@ class Player {
 
  private:
   Status play(const Trace::Event& event) {
-    if (event.action == Trace::Action::kStep) return device_.driver->synchronize();
+    if (event.action == Trace::Action::kStep) {
+      device_.overflow.end_step();
+      return device_.driver->synchronize();
+    }
     if (event.action == Trace::Action::kFree) return free(blocks_[event.slot]);
     DARN_LET(address, allocator_.allocate(0, event.size, streams_[event.stream]));
     blocks_[event.slot] = Range::sized(address, round_up(event.size, kAlignment));
@@ -91,6 +94,7 @@ Result<ReplayReport> replay(Allocator& allocator, const Trace& trace, int passes
                                     1e9);
     report.device_waits += stats.device_waits;
     report.peak_reserved_bytes = static_cast<std::size_t>(stats.reserved_bytes.all.peak);
+    report.peak_overflow_bytes = static_cast<std::size_t>(stats.overflow_bytes.peak);
     report.out_of_memory = status.message();
   }
   report.peak_live_bytes = player.peak_live_bytes();

@@ -13,6 +13,7 @@ namespace darn::core {
 struct ReplayReport {
   std::size_t peak_live_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
+  std::size_t peak_overflow_bytes = 0;
   std::vector<std::int64_t> driver_calls;  // for each pass that began
   std::vector<double> seconds;
   std::vector<double> driver_seconds;  // the part of that spent in those calls
@@ -21,8 +22,8 @@ struct ReplayReport {
 };
 
 // Runs `trace` on device 0, `passes` times. Between passes it frees what is left and keeps the cache. As
-// under PyTorch, streams are vouched to stay alive and nothing more, and the allocator is not told that a
-// step has ended.
+// under PyTorch, streams are vouched to stay alive and nothing more, and the end of a step changes no
+// placement.
 Result<ReplayReport> replay(Allocator& allocator, const Trace& trace, int passes);
 
 }  // namespace darn::core

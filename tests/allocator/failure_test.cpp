@@ -87,6 +87,24 @@ void recovery(Scene& s) {
   s.operation = [&] { return s.request(110 * kMiB); };
 }
 
+void first_overflow(Scene& s) {
+  s.hold(120 * kMiB);
+  s.operation = [&] { return s.request(20 * kMiB); };
+  s.afterwards = [&] { EXPECT_TRUE(s.rig.gpu.is_on_host(s.held.back())); };
+}
+
+void stitch_in_overflow(Scene& s) {
+  s.hold(126 * kMiB);
+  s.hold(2 * kMiB);
+  growing_stitch(s);
+}
+
+void trim_of_overflow(Scene& s) {
+  s.hold(126 * kMiB);
+  s.rig.free(s.rig.allocate_busy(12 * kMiB));
+  s.operation = [&] { return s.rig.device().reclaimer.trim(); };
+}
+
 void trim(Scene& s) {
   s.make_holes();
   s.rig.free(s.rig.allocate_busy(12 * kMiB));
@@ -199,7 +217,7 @@ TEST_P(DriverFailure, IsOneErrorThatLeaksNothingAndTheNextTryWorks) {
       }
       must(scene.rig.device().reclaimer.trim());
       must(scene.rig->pinned().trim());
-      EXPECT_EQ(scene.rig.gpu.bytes_in_use() + scene.rig.reserved(), 0U);
+      EXPECT_EQ(scene.rig.gpu.bytes_in_use() + scene.rig.gpu.host_bytes_in_use() + scene.rig.reserved(), 0U);
       EXPECT_EQ(scene.rig->pinned().stats().reserved_bytes.all.current, 0);
       if (HasFailure()) return;
     }
@@ -215,10 +233,13 @@ INSTANTIATE_TEST_SUITE_P(
         Scenario{"Eviction", "hand_over:off", eviction}, Scenario{"HandOver", "", hand_over},
         Scenario{"PendingFree", "", pending_free}, Scenario{"UncachedFree", "strategy:none", pending_free},
         Scenario{"Recovery", "", recovery}, Scenario{"RecoveryOfSegments", "strategy:segments", recovery},
-        Scenario{"Trim", "", trim}, Scenario{"TrimOfSegments", "strategy:segments", trim},
-        Scenario{"Restore", "", restore}, Scenario{"Sleep", "", sleep}, Scenario{"Wake", "", wake},
-        Scenario{"PeerAccess", "", peer_access}, Scenario{"Import", "", sharing},
-        Scenario{"Pinning", "", pinning}, Scenario{"Check", "check:on,check_quarantine:0", check}),
+        Scenario{"FirstOverflow", "overflow:64MiB", first_overflow},
+        Scenario{"StitchInOverflow", "overflow:64MiB", stitch_in_overflow},
+        Scenario{"TrimOfOverflow", "overflow:64MiB", trim_of_overflow}, Scenario{"Trim", "", trim},
+        Scenario{"TrimOfSegments", "strategy:segments", trim}, Scenario{"Restore", "", restore},
+        Scenario{"Sleep", "", sleep}, Scenario{"Wake", "", wake}, Scenario{"PeerAccess", "", peer_access},
+        Scenario{"Import", "", sharing}, Scenario{"Pinning", "", pinning},
+        Scenario{"Check", "check:on,check_quarantine:0", check}),
     [](const auto& test) { return test.param.name; });
 
 }  // namespace

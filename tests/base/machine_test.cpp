@@ -47,6 +47,15 @@ TEST_F(Machine, AnAncestorGroupsLimitAppliesAndItsCachesCountAsAvailable) {
               HasSubstr("container's memory limit leaves 3.00 GiB of 8.00 GiB"));
 }
 
+TEST_F(Machine, SwapIsAvailableButCannotBeLocked) {
+  write("/proc/meminfo", "MemTotal: 8388608 kB\nMemAvailable: 2097152 kB\nSwapFree: 4194304 kB\n");
+  EXPECT_EQ(host_memory(root).available, 6 * kGiB);
+  EXPECT_EQ(host_memory(root).lockable, 2 * kGiB);
+  write("/proc/self/cgroup", "0::/\n");
+  write("/sys/fs/cgroup/memory.max", kGiB);
+  EXPECT_EQ(host_memory(root).lockable, kGiB);
+}
+
 TEST_F(Machine, ReadsTheFirstVersionOfControlGroups) {
   write("/proc/self/cgroup", "5:cpu:/x\n4:memory:/docker/abc\n");
   write("/sys/fs/cgroup/memory/memory.limit_in_bytes", 4 * kGiB);

@@ -78,6 +78,16 @@ class Conformance : public ::testing::TestWithParam<std::tuple<std::string, std:
   std::array<StreamHandle, 2> streams{};
 };
 
+TEST_P(Conformance, OverflowedBlocksKeepTheirBytes) {
+  if (const Status status = device->overflow.probe(); status.code() == DARN_UNAVAILABLE)
+    GTEST_SKIP() << status.message();
+  must(allocator->reconfigure("limit:8MiB,overflow:128MiB"));
+  churn(1, 150);
+  EXPECT_GT(read_stats(*device).overflow_bytes.peak, 0);
+  must(device->reclaimer.trim());
+  EXPECT_EQ(read_stats(*device).overflow_bytes.current, 0);
+}
+
 TEST_P(Conformance, BlocksOnSeveralStreamsAreAlignedAndKeepTheirBytes) { churn(1, 150); }
 
 TEST_P(Conformance, SoTheyDoUnderThreads) {

@@ -3,6 +3,8 @@
 //
 //   soak SECONDS LIMIT_MIB [--sanitized]
 //
+// With overflow in DARN_CONFIG, some blocks must also have gone to the host, and its pages must come back.
+//
 // A sanitizer is slow and keeps memory of its own, so under one only the words and darn's own memory count.
 
 #include <malloc.h>
@@ -163,10 +165,14 @@ int main(int count, char** arguments) {
   const darn::Stats stats = kGpu.stats();
   std::printf("%llu blocks, %llu refused, %ld stitches, %ld hand-overs, %ld recoveries, %llu wrong words\n",
               blocks_made.load(), refusals.load(), stats.stitches, stats.hand_overs, stats.recoveries, wrong);
-  const bool exercised = stats.stitches > 0 && (sanitized || (stats.recoveries > 0 && refusals > 0));
+  const bool may_overflow = darn::settings().at("overflow") != "0";
+  if (may_overflow) std::printf("at most %ld MiB overflowed\n", stats.overflow_bytes.peak >> 20);
+  const bool exercised = stats.stitches > 0 && may_overflow == (stats.overflow_bytes.peak > 0) &&
+                         (sanitized || (stats.recoveries > 0 && refusals > 0));
   const bool level = after.device_mib <= before.device_mib + 8 && after.descriptors == before.descriptors &&
                      after.resident_mib <= before.resident_mib + 32;
-  const bool returned = stats.reserved_bytes.all.current == 0 && (sanitized || level);
+  const bool returned =
+      stats.reserved_bytes.all.current + stats.overflow_bytes.current == 0 && (sanitized || level);
   if (!exercised) std::puts("FAILED: the run did not reach the limit");
   if (!returned) std::puts("FAILED: memory or descriptors did not come back");
   return wrong == 0 && exercised && returned ? 0 : 1;

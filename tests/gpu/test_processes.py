@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +10,14 @@ import darn
 from processes import DARN, output, run
 
 HERE = Path(__file__).parent
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
 
 
 def test_tensors_pass_to_another_process_and_both_see_the_writes():
@@ -32,7 +41,7 @@ def test_distributed_training_gives_the_losses_that_pytorchs_allocator_gives(bac
         command = [
             *python,
             *torchrun,
-            f"--master-port={port + 2 * ranks + 10 * hook}",
+            f"--master-port={port}",
             HERE / "distributed_job.py",
             backend,
         ]
@@ -44,7 +53,7 @@ def test_distributed_training_gives_the_losses_that_pytorchs_allocator_gives(bac
         return *result, "NCCL does not register this MemPool" in done.stderr
 
     with ThreadPoolExecutor() as threads:
-        native, ours = threads.map(train, [[sys.executable], [*DARN, "run"]], [29740, 29741])
+        native, ours = threads.map(train, [[sys.executable], [*DARN, "run"]], free_ports(2))
     assert (native[0], ours[0]) == ("native", "darn")
     assert ours[1] == native[1]
     assert ours[2] == (backend == "nccl" and not hook), "only a pool of pages is kept from NCCL"

@@ -54,6 +54,7 @@ void Model::allocate(Gpu& gpu) {
 std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* pool, int tag, Range at) {
   const std::size_t size = at.empty() ? choose_size() : at.size();
   const std::size_t in_use = gpu.fake.bytes_in_use();
+  const bool had_host_pages = gpu.fake.host_bytes_in_use() > 0;
   if (pool != nullptr && gpu.capture != nullptr) pool->met_capture = true;
   const std::string before = observe(gpu);
   std::optional<InTag> tagged;
@@ -83,6 +84,7 @@ std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* p
   Live block{.addresses = Range::sized(*address, round_up(size, kAlignment)),
              .pool = pool == nullptr ? 0 : pool->id,
              .tag = tag};
+  if (gpu.fake.is_on_host(block.addresses)) check_overflow(gpu, block, had_host_pages);
   occupy(gpu, block);
   if (overlap(block.bytes, gpu.unjoined)) violation("a capture reused memory before its streams had joined");
   for (const auto& [addresses, bytes] : gpu.unrouted) {
@@ -94,6 +96,16 @@ std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* p
   }
   gpu.peak_blocks = std::max(gpu.peak_blocks, gpu.live.size() + 1);
   return block;
+}
+
+// The first block on the host must be one that the card would have refused, but for the margin.
+void Model::check_overflow(Gpu& gpu, const Live& block, bool had_host_pages) {
+  ++successes_["an overflow"];
+  if (block.pool != 0 || block.tag != kNoTag) violation("a block of a pool or a tag has overflowed");
+  if (!may_fail_ && !has_failed_ && gpu.fake.host_bytes_in_use() > options_.settings.overflow.bytes)
+    violation("darn holds more host pages than it may");
+  if (!had_host_pages)
+    check_refusal(gpu, block.addresses.size() + device(gpu).overflow.margin(), nullptr, "it has overflowed");
 }
 
 // The promise: outside a capture, nothing is out of a request's reach but the pages that live blocks touch,
@@ -244,6 +256,7 @@ void Model::capture_without_route(Gpu& gpu) {
   for (std::size_t count = 1 + choices_.below(3); count > 0; --count) {
     const std::optional<Live> block = request(gpu, lane.stream, nullptr, kNoTag);
     if (!block) break;
+    if (gpu.fake.is_on_host(block->addresses)) violation("a block of a graph has overflowed");
     temporaries.emplace_back(block->addresses, block->bytes);
     gpu.live.push_back(*block);
     free_block(gpu, gpu.live.size() - 1);

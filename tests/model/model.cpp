@@ -23,9 +23,10 @@ Model::Options Model::Options::choose(Choices& choices) {
   options.gpu.quirks.queries_touch_streams = options.gpu.quirks.waits_break_all_captures = choices.one_in(4);
   options.settings.check = choices.one_in(8);
   options.settings.check_quarantine = 32 * kMiB;
-  const std::size_t two_choices = choices.below(8);
-  options.settings.pending_budget = two_choices % 4 * 32 * kMiB;
-  options.gpu.tapped = two_choices >= 4;
+  const std::size_t three_choices = choices.below(16);
+  options.settings.pending_budget = three_choices % 4 * 32 * kMiB;
+  options.gpu.tapped = three_choices % 8 >= 4;
+  options.settings.overflow = {.bytes = three_choices / 8 * 128 * kMiB};
   options.settings.pinned_idle_limit = {.bytes = choices.below(4) * 4 * kMiB};
   options.settings.bins = {.growth = 4, .largest = 12, .most_cached = 64 * kMiB};
   if (choices.one_in(2)) options.settings.view_limits = {.views = 4, .mappings = 64};
@@ -123,7 +124,8 @@ void Model::wind_up() {
   for (Gpu& gpu : gpus_) {
     succeeds("the last trim", device(gpu).reclaimer.trim());
     check_statistics(gpu);
-    if (gpu.fake.bytes_in_use() != 0) violation("trimming an empty heap left memory behind");
+    if (gpu.fake.bytes_in_use() + gpu.fake.host_bytes_in_use() != 0)
+      violation("trimming an empty heap left memory behind");
   }
   for (const char* tag : kTags) succeeds("the last wake", rig_->wake(tag), {DARN_INVALID_ARGUMENT});
   for (const Range block : pinned_) succeeds("a pinned free", rig_->free_pinned(block.begin));
@@ -153,6 +155,7 @@ void Model::check_statistics(Gpu& gpu) {
   expect("its peak", stats.live_blocks.all.peak, gpu.peak_blocks);
   expect("live bytes", stats.live_bytes.all.current, live_bytes);
   if (!has_failed_) expect("reserved bytes", stats.reserved_bytes.all.current, gpu.fake.bytes_in_use());
+  if (!has_failed_) expect("overflow bytes", stats.overflow_bytes.current, gpu.fake.host_bytes_in_use());
   if (choices_.one_in(4)) {
     reset_peaks(device(gpu));
     reset_totals(device(gpu));
@@ -168,7 +171,8 @@ void Model::check_snapshot(Gpu& gpu) {
     for (const darn_block_info& block : layout.blocks) live += block.pending == 0 ? 1 : 0;
   }
   const darn_stats stats = read_stats(device(gpu));
-  if (live != gpu.live.size() || bytes != stats.reserved_bytes.all.current + stats.sleeping_bytes)
+  if (live != gpu.live.size() ||
+      bytes != stats.reserved_bytes.all.current + stats.sleeping_bytes + stats.overflow_bytes.current)
     violation("a snapshot does not add up");
 }
 

@@ -134,6 +134,7 @@ class Model {
   void allocate(Gpu& gpu);
   std::optional<Live> request(Gpu& gpu, StreamHandle stream, Pool* pool, int tag, Range at = {});
   void check_refusal(Gpu& gpu, std::size_t size, const Pool* pool, const std::string& message);
+  void check_overflow(Gpu& gpu, const Live& block, bool had_host_pages);
   void occupy(Gpu& gpu, Live& block);
   void vacate(Gpu& gpu, Live& block);
   void free_block(Gpu& gpu, std::size_t index);

@@ -74,6 +74,21 @@ TEST(Model, AndWithTheTap) {
   EXPECT_GT(rooms, 5);
 }
 
+TEST(Model, AndWithOverflow) {
+  int overflows = 0;
+  for (unsigned seed = 1; seed <= seeds(); ++seed) {
+    const auto bytes = random_bytes(seed, 20'000);
+    Model::Options options{.injects_failures = seed % 2 == 0};
+    options.gpu.capacity = 256 * kMiB;
+    options.gpu.host_capacity = (seed % 3 == 0 ? 96 : 1024) * kMiB;
+    options.settings.overflow = {.bytes = 192 * kMiB};
+    Model model(Choices(bytes), options);
+    ASSERT_THAT(model.run(), IsEmpty()) << "seed " << seed;
+    overflows += model.successes().contains("an overflow") ? model.successes().at("an overflow") : 0;
+  }
+  EXPECT_GT(overflows, 100);
+}
+
 TEST(Model, AndWithBatchedFreesAndATracker) {
   int batches = 0;
   for (unsigned seed = 1; seed <= 2 * seeds(); ++seed) {
@@ -98,8 +113,9 @@ TEST(Model, PassesWhatTheFuzzerHasFound) {
     const std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(file), {});
     Choices choices(bytes);
     Model::Options options = Model::Options::choose(choices);
-    for (const bool tapped : {false, true}) {
-      options.gpu.tapped = tapped;
+    for (const std::size_t variant : {0U, 1U, 2U, 3U}) {
+      options.gpu.tapped = variant % 2 == 1;
+      options.settings.overflow = {.bytes = variant / 2 * 128 * kMiB};
       EXPECT_THAT(Model(choices, options).run(), IsEmpty()) << finding.path();
     }
   }

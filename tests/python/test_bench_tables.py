@@ -59,3 +59,11 @@ def test_the_shapes_tables_say_whether_darn_is_within_its_bounds():
     rendered = tables.render("shapes", results)
     assert [row[-1] for row in rows(rendered["shape-memory"]).values()] == ["yes", "NO", "-"]
     assert [row[-1] for row in rows(rendered["shape-times"]).values()] == ["NO", "yes", "-"]
+
+
+def test_the_overflow_table_gives_each_step_time_beside_that_on_a_free_card():
+    run = {"free": 100, "overflow 1.1": 150, "held 1.1": 2048, "save_on_cpu 1.1": 700}
+    assert rows(tables.render("overflow", {"sweep": {"darn": [run]}})["overflow-sweep"]) == {
+        "It fits": ["100 (1.00)", "-", "0"],
+        "1.1": ["150 (1.50)", "700 (7.00)", "2,048"],
+    }

@@ -32,7 +32,15 @@ def test_a_sound_installation_passes_every_check():
         pytest.skip("needs a CUDA build of torch")
     report = examine({})
     assert report["ok"]
-    assert details(report, "ok").keys() >= {"activation", "driver", "torch", "cache", "adapter", "trial"}
+    assert details(report, "ok").keys() >= {
+        "activation",
+        "driver",
+        "overflow",
+        "torch",
+        "cache",
+        "adapter",
+        "trial",
+    }
 
 
 def test_without_a_gpu_it_fails_and_the_text_has_the_remedy(tmp_path):

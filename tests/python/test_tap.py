@@ -39,6 +39,7 @@ def env(folder):
         "no_stream_is_trusted_beside_an_unknown_way_to_capture",
         "a_librarys_peer_gets_old_and_new_pages",
         "a_block_looks_like_one_allocation",
+        "an_overflowed_block_looks_like_its_devices",
         "blocks_pass_to_a_process_that_has_not_used_darn",
         "a_receiver_keeps_its_mapping_until_the_pages_go",
         "a_receiver_lets_go_when_the_sender_exits",

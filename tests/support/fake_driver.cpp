@@ -31,6 +31,11 @@ class FakeDevice final : public DriverDevice {
     return PageFlags{.exportable = true, .rdma = true};
   }
 
+  const char* why_no_host_pages() const override {
+    return gpu_.options_.virtual_memory && gpu_.options_.host_capacity ? nullptr
+                                                                       : "the fake driver has no host pages";
+  }
+
   Result<Address> reserve_addresses(std::size_t size) override {
     FAKE_CALL;
     if (size == 0 || size % kGranule != 0)
@@ -49,7 +54,9 @@ class FakeDevice final : public DriverDevice {
     FAKE_CALL;
     if (size == 0 || size % kGranule != 0)
       return misuse("created a page that is no multiple of the granularity");
-    DARN_LET(bytes, gpu_.take_memory(size));
+    if (flags.on_host && (why_no_host_pages() != nullptr || flags.exportable || flags.rdma))
+      return misuse("created a host page that the driver does not offer");
+    DARN_LET(bytes, gpu_.take_memory(size, flags.on_host));
     gpu_.pages_[PageHandle{bytes.begin}] = {.bytes = bytes, .rdma = flags.rdma};
     return PageHandle{bytes.begin};
   }
@@ -59,7 +66,9 @@ class FakeDevice final : public DriverDevice {
     const auto found = gpu_.pages_.find(page);
     if (found == gpu_.pages_.end()) return misuse("released an unknown page");
     if (found->second.mappings > 0) return misuse("released a page that is still mapped");
-    if (!found->second.imported) gpu_.in_use_ -= found->second.bytes.size();
+    const Range bytes = found->second.bytes;
+    if (!found->second.imported)
+      (bytes.begin >= FakeGpu::kHostBytes ? gpu_.host_in_use_ : gpu_.in_use_) -= bytes.size();
     gpu_.pages_.erase(found);
     return {};
   }

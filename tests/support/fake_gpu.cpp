@@ -191,10 +191,12 @@ bool FakeGpu::invalidate_captures(const char* by) {
   return any;
 }
 
-Result<Range> FakeGpu::take_memory(std::size_t size) {
-  if (size > options_.capacity - in_use_) return Status(DARN_OUT_OF_MEMORY, "the fake device is full");
-  in_use_ += size;
-  return Range::sized(std::exchange(next_byte_, next_byte_ + size), size);
+Result<Range> FakeGpu::take_memory(std::size_t size, bool on_host) {
+  std::size_t& used = on_host ? host_in_use_ : in_use_;
+  if (size > (on_host ? options_.host_capacity.value_or(0) : options_.capacity) - used)
+    return Status(DARN_OUT_OF_MEMORY, on_host ? "the fake host is full" : "the fake device is full");
+  used += size;
+  return Range::sized(std::exchange(next_byte_, next_byte_ + size) + (on_host ? kHostBytes : 0), size);
 }
 
 // Addresses are never reused, so a stale one cannot pass for valid.
@@ -207,6 +209,15 @@ std::vector<std::string> FakeGpu::take_complaints() {
   return std::exchange(complaints_, {});
 }
 
+std::size_t FakeGpu::host_bytes_in_use() {
+  const std::lock_guard lock(mutex_);
+  return host_in_use_;
+}
+
+bool FakeGpu::is_on_host(Range range) {
+  return std::ranges::any_of(physical(range), [](Range bytes) { return bytes.begin >= kHostBytes; });
+}
+
 std::size_t FakeGpu::bytes_in_use() {
   const std::lock_guard lock(mutex_);
   return in_use_;
@@ -217,7 +228,8 @@ std::size_t FakeGpu::bytes_pinned_by(const std::vector<Range>& bytes) {
   std::set<Range> touched;
   for (const auto& [address, mapping] : mappings_) {
     const auto touches = [whole = mapping.bytes](Range part) { return whole.overlaps(part); };
-    if (std::ranges::any_of(bytes, touches)) touched.insert(mapping.bytes);
+    if (mapping.bytes.begin < kHostBytes && std::ranges::any_of(bytes, touches))
+      touched.insert(mapping.bytes);
   }
   std::size_t total = 0;
   for (const Range whole : touched) total += whole.size();

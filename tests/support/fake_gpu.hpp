@@ -25,6 +25,7 @@ class FakeGpu {
  public:
   struct Options {
     std::size_t capacity = 4 * kGiB;
+    std::optional<std::size_t> host_capacity = 4 * kGiB;  // empty if the driver has no host pages
     bool virtual_memory = true;
     bool fence = true;
     bool refuses_rdma_access = false;     // although it advertises the flag
@@ -66,9 +67,11 @@ class FakeGpu {
   bool peer_can_access(Range range);
   std::vector<std::string> take_complaints();
   std::size_t bytes_in_use();
-  bool has_graphs();  // that darn has tied something to
+  std::size_t host_bytes_in_use();
+  bool is_on_host(Range range);  // any of it
+  bool has_graphs();             // that darn has tied something to
   std::size_t bytes_pinned_by(
-      const std::vector<Range>& bytes);              // the size of the pages and segments they touch
+      const std::vector<Range>& bytes);              // the size of the card's pages and segments they touch
   std::function<bool()> watch(StreamHandle stream);  // says whether its work so far has finished
   std::size_t resources();                           // pages, mappings, address ranges, segments and events
   std::size_t calls();
@@ -133,11 +136,13 @@ class FakeGpu {
     bool pinned = false;  // host memory, whose addresses stand for its bytes
   };
 
+  static constexpr Address kHostBytes = Address{1} << 60;  // added to the physical addresses of host pages
+
   Status enter(const std::string& call);
   void complain(const std::string& what);
   StreamState& stream_state(StreamHandle stream);
   std::vector<Range> resolve(Range range);
-  Result<Range> take_memory(std::size_t size);
+  Result<Range> take_memory(std::size_t size, bool on_host = false);
   Address take_addresses(std::size_t size);
   bool is_done(const Clock& clock) const;
   void complete(const Clock& clock);
@@ -170,6 +175,7 @@ class FakeGpu {
   Address next_address_;
   Address next_byte_ = kGranule;
   std::size_t in_use_ = 0;
+  std::size_t host_in_use_ = 0;
   std::set<Range> reservations_;
   std::map<PageHandle, Page> pages_;
   std::map<Address, Mapping> mappings_;

@@ -27,11 +27,13 @@ inline void must(const Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
 }
 
-// Fake work never finishes by itself, so waiting for it only slows a test.
+// Fake work never finishes by itself, so waiting for it only slows a test. The host is fake too.
 inline Settings impatient(Settings settings = {}) {
   settings.hand_over_allowance = {};
   settings.pending_patience = {};
   settings.neighbour_patience = {};
+  settings.read_host_memory = [] { return HostMemory{.total = 64 * kGiB, .lockable = 32 * kGiB}; };
+  settings.ranks = 1;
   return settings;
 }
 

@@ -28,6 +28,7 @@ constexpr Word kFirstContext = 100, kFirstStream = 0x1000;
 struct Mapping {
   std::size_t size;
   int accessors = 0;  // a bit for each device
+  bool on_host = false;
 };
 struct IpcHandle {
   std::array<char, 64> bytes;
@@ -36,6 +37,7 @@ struct IpcHandle {
 std::mutex mutex;
 std::size_t used = 0;
 std::map<int, std::size_t> pages;  // by descriptor; an imported one takes no room
+std::set<int> host_pages;          // nor do these
 std::map<Word, Mapping> mappings;
 std::map<Word, std::uint64_t> stream_ids;
 std::set<Word> captures;
@@ -96,14 +98,12 @@ UNUSED(cuMemHostAlloc) UNUSED(cuUserObjectCreate) UNUSED(cuUserObjectRelease) UN
 UNUSED(cuMemHostRegister_v2) UNUSED(cuMemHostUnregister) UNUSED(cuMemcpyAsync) UNUSED(cuMemcpyPeerAsync)
 UNUSED(cuMemsetD32Async) UNUSED(cuModuleLoadData) UNUSED(cuModuleGetFunction) UNUSED(cuModuleGetGlobal_v2)
 UNUSED(cuModuleUnload) UNUSED(cuDeviceCanAccessPeer) UNUSED(cuDevicePrimaryCtxGetState)
-    // clang-format on
 
-    EXPORT cuDeviceGetCount(int* count) {
-  return give(count, 2);
-}
+EXPORT cuDeviceGetCount(int* count) { return give(count, 2); }
+// clang-format on
 EXPORT cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 EXPORT cuDeviceGetAttribute(int* value, int attribute) {
-  return give(value, attribute == 102 || attribute == 103);
+  return give(value, attribute == 102 || attribute == 103 || attribute == 141);
 }
 EXPORT cuDevicePrimaryCtxRetain(Word* context, int device) {
   return give(context, kFirstContext + Word(device));
@@ -145,16 +145,19 @@ EXPORT cuMemAddressReserve(Word* address, std::size_t size) {
   return give(address, reserve(size, PROT_NONE));
 }
 
-EXPORT cuMemCreate(Word* page, std::size_t size) {
+EXPORT cuMemCreate(Word* page, std::size_t size, const int* properties) {
   LOCKED;
-  if (take(size) != 0) return kOutOfMemory;
+  const std::size_t room = properties[2] == 3 ? 0 : size;  // the type of its location
+  if (take(room) != 0) return kOutOfMemory;
   const int file = memfd_create("page", MFD_CLOEXEC);
-  pages[file] = size;
+  pages[file] = room;
+  if (room == 0) host_pages.insert(file);
   return ftruncate(file, static_cast<off_t>(size)) + give(page, file);
 }
 EXPORT cuMemRelease(Word page) {
   LOCKED;
   used -= pages.extract(static_cast<int>(page)).mapped();
+  host_pages.erase(static_cast<int>(page));
   return close(static_cast<int>(page));
 }
 EXPORT cuMemExportToShareableHandle(int* file, Word page) {
@@ -170,8 +173,8 @@ EXPORT cuMemRetainAllocationHandle(Word* page, Word address) {
 
 EXPORT cuMemMap(Word address, std::size_t size, std::size_t /*offset*/, Word page) {
   LOCKED;
-  mappings[address] = {size};
   const int file = static_cast<int>(page);
+  mappings[address] = {.size = size, .on_host = host_pages.contains(file)};
   return mmap(pointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED;
 }
 EXPORT cuMemUnmap(Word address, std::size_t size) {
@@ -204,7 +207,9 @@ EXPORT cuMemGetAddressRange_v2(Word* base, std::size_t* size, Word address) {
   return found == nullptr ? kNotFound : give(base, found->first) + give(size, found->second.size);
 }
 EXPORT cuPointerGetAttribute(Word* value, int attribute, Word address) {
-  constexpr int kRangeStart = 11, kRangeSize = 12;
+  constexpr int kMemoryType = 2, kRangeStart = 11, kRangeSize = 12;
+  if (const auto* found = mapping_at(address); found != nullptr && attribute == kMemoryType)
+    return give(value, found->second.on_host ? 1 : 2);
   return *value = 0, cuMemGetAddressRange_v2(attribute == kRangeStart ? value : nullptr,
                                              attribute == kRangeSize ? value : nullptr, address);
 }

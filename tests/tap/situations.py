@@ -51,6 +51,19 @@ def only_the_listed_calls_are_replaced():
     assert library_of(look_up("cuMemAlloc", version=99000)) == "libcuda.so.1"
 
 
+def an_overflowed_block_looks_like_its_devices():
+    darn.configure("overflow:64MiB")
+    full, block = (_heap.allocate(1, size * MIB, 0, None) for size in (240, 32))
+    assert darn.stats(1)["overflow_used_bytes"] == 32 * MIB
+    kind, ordinal = c_uint64(), c_uint64()
+    for address in (full.ptr, block.ptr + MIB):
+        assert DRIVER.cuPointerGetAttribute(byref(kind), 2, c_void_p(address)) == 0
+        assert kind.value == 2
+    assert DRIVER.cuPointerGetAttribute(byref(ordinal), 9, c_void_p(block.ptr)) == 0
+    assert ordinal.value == 1
+    assert cuda.attempt("cuIpcGetMemHandle", ctypes.create_string_buffer(64), c_void_p(block.ptr)) == 1
+
+
 def a_full_card_makes_room():
     kept = allocate(40 * MIB)
     allocate(200 * MIB)

@@ -8,6 +8,7 @@ from . import estimate, heap, kinds
 from .failure import Failure, last_failure
 from .growth import Growth, find_growth
 from .models import Usage
+from .overflow import Overflow, find_overflow
 from .recording import Block, Recording
 from .sites import Share, kind_of, module_of, observed_kind_of, shares, site_of
 
@@ -29,6 +30,7 @@ class Analysis:
     kinds: list[Share]  # empty unless they were observed
     modules: list[Share]  # likewise
     failure: Failure | None
+    overflow: Overflow | None
     growth: Growth | None  # none without a history
     darn: _replay.Replayed | None  # none without a history, or of a job that ran under darn
     pytorch: Usage | None  # only of a job that ran under darn
@@ -74,6 +76,7 @@ def analyse(recording: Recording) -> Analysis:
         kinds=shares(attributed, observed_kind_of),
         modules=shares(attributed, module_of) if any(map(module_of, attributed)) else [],
         failure=last_failure(recording),
+        overflow=find_overflow(recording),
         growth=find_growth(recording) if recording.has_history else None,
         darn=_replay.replay_by_default(recording.to_trace()) if replays else None,
         pytorch=estimate.under_pytorch(recording),

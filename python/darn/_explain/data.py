@@ -16,6 +16,7 @@ Object = dict[str, object]
 
 def render(analysis: Analysis, comparison: Comparison | None) -> str:
     recording, darn, pytorch = analysis.recording, analysis.darn, analysis.pytorch
+    overflow = analysis.overflow
     return json.dumps(
         {
             "source": "trace"
@@ -31,6 +32,9 @@ def render(analysis: Analysis, comparison: Comparison | None) -> str:
             "host_memory_skipped": recording.skips_host_memory,
             "peak_live_bytes": analysis.peak_live,
             "peak_reserved_bytes": analysis.peak_reserved,
+            "peak_overflow_bytes": overflow.peak if overflow else 0,
+            "overflow_sites": _shares("site", overflow.sites if overflow else []),
+            "lasting_overflow_sites": _shares("site", overflow.lasting if overflow else []),
             "peak_event": analysis.peak_time,
             "darn_reserved_bytes": darn.peak_reserved_bytes if darn and not darn.out_of_memory else None,
             "pytorch_estimate": _estimate(pytorch) if pytorch else None,

@@ -9,7 +9,7 @@ from .sites import Share, shares, site_of
 
 class Failure(NamedTuple):
     refusal: Refusal
-    live: int  # without what was asleep
+    live: int  # without what was asleep or had overflowed
     reserved: int | None
     available: int | None  # the most that an allocator could have held
     avoidable: bool | None  # None if the file cannot tell
@@ -26,7 +26,7 @@ def last_failure(recording: Recording) -> Failure | None:
         return Failure(refusal, sum(block.size for block in blocks), None, None, None, sites)
 
     segments = heap.segments_after(recording, refusal.resizes)
-    reserved = sum(segment.size for segment in segments)
+    reserved = sum(segment.size for segment in segments if not segment.on_host)
     live = sum(occupied.live for occupied in heap.occupy(segments, blocks, recording.under_darn).segments)
     bounds = [] if refusal.free is None else [reserved + refusal.free]
     available = min(bounds + ([] if refusal.limit is None else [refusal.limit]), default=None)

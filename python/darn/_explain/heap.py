@@ -29,16 +29,18 @@ class Occupied(NamedTuple):
 class Heap(NamedTuple):
     segments: list[Occupied]
     guessed: int  # the bytes of stitched blocks whose pages the file does not name
+    on_host: int = 0  # the live bytes that had overflowed; their segments are left out
 
 
-def reserved_bytes(recording: Recording) -> list[int]:
-    """After each number of events. A trace has none."""
+def reserved_bytes(recording: Recording, on_host: bool = False) -> list[int]:
+    """After each number of events; with `on_host`, those of the overflow. A trace has none."""
     if recording.device is None:
         return []
     changes = [0] * (len(recording.events) + 1)
     for time, segment, grew in recording.resizes:
-        changes[min(time + 1, len(changes) - 1)] += segment.size if grew else -segment.size
-    changes[0] += sum(segment.size for segment in recording.segments) - sum(changes)
+        if segment.on_host == on_host:
+            changes[min(time + 1, len(changes) - 1)] += segment.size if grew else -segment.size
+    changes[0] += sum(each.size for each in recording.segments if each.on_host == on_host) - sum(changes)
     return list(itertools.accumulate(changes))
 
 
@@ -58,7 +60,7 @@ def resize(segments: list[Segment], changed: Segment, adds: bool, joins: bool = 
     kept = []
     for segment in segments[first:last]:
         stop = segment.address + segment.size
-        if adds and joins and stop == begin:
+        if adds and joins and stop == begin and segment.on_host == changed.on_host:
             changed = changed._replace(address=segment.address, size=end - segment.address)
             continue
         kept.append(segment._replace(size=min(stop, begin) - segment.address))
@@ -86,7 +88,9 @@ def occupy(segments: list[Segment], blocks: list[Block], knows_homes: bool) -> H
             if begin < reached:
                 heap[index].pieces.append(Piece(begin, reached - begin, block))
             index += 1
-    return Heap(heap, 0 if knows_homes or not homeless else _fill_holes(heap, homeless))
+    guessed = 0 if knows_homes or not homeless else _fill_holes(heap, homeless)
+    on_host = sum(occupied.live for occupied in heap if occupied.segment.on_host)
+    return Heap([occupied for occupied in heap if not occupied.segment.on_host], guessed, on_host)
 
 
 def _pieces(blocks: list[Block]) -> Iterator[Piece]:

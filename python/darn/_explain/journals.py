@@ -25,6 +25,8 @@ _ALLOCATE, _FREE, _OUT_OF_MEMORY = "0", "1", "8"
 _GREW = {"3": True, "4": False, "5": True, "6": False}
 _OF_PAGES = ("5", "6")
 
+_PRIVATE, _OVERFLOW = "1", "2"  # kinds of pool
+
 _ENDINGS = {
     b"L": "its journal reached the setting journal_limit",
     b"D": "the disk of its journal was nearly full",
@@ -151,6 +153,8 @@ def _read_into(recording: Recording, source: Source) -> None:
             index = live[address] = len(blocks)
             stack = attribution.stack(fields[6], *fields[8:9])
             blocks.append(Block(size_of(fields[3]), number(fields[4]), address, stack))
+            if fields[5] == _OVERFLOW:
+                recording.overflowed.add(index)
             events.append(index)
             times.append(int(fields[7]))
         elif action == _FREE:
@@ -162,8 +166,9 @@ def _read_into(recording: Recording, source: Source) -> None:
                 Refusal(len(events), int(fields[3]), len(recording.resizes), stack, int(fields[2]))
             )
         elif action in _GREW:
-            address, size, stream, in_pool = map(int, fields[2:6])
-            segment = Segment(address, size, 0 if action in _OF_PAGES else stream, bool(in_pool))
+            (address, size, stream), pool = map(int, fields[2:5]), fields[5]
+            stream = 0 if action in _OF_PAGES else stream
+            segment = Segment(address, size, stream, pool == _PRIVATE, pool == _OVERFLOW)
             recording.resizes.append(Resize(len(events), segment, _GREW[action]))
             heap.resize(recording.segments, segment, _GREW[action], joins=action in _OF_PAGES)
         elif action == "step":

@@ -30,7 +30,7 @@ def render(analysis: Analysis, name: str, comparison: Comparison | None = None) 
         *(f'<p class="alert">{escape(warning)}</p>' for warning in warnings),
         _tables(sections.comparison(comparison)) if comparison else "",
         f'<div class="alert">{failure}</div>' if failure else "",
-        _tables(sections.totals(analysis) + sections.changes(analysis)),
+        _tables(sections.totals(analysis) + sections.overflow(analysis) + sections.changes(analysis)),
         _charts(analysis, sites) if analysis.recording.has_history else "",
         _tables(sections.holders(analysis) + sections.growth(analysis), sites),
         _tree(analysis, f"Call stacks{when}"),

@@ -26,6 +26,7 @@ class Segment(NamedTuple):
     size: int
     stream: int
     private: bool = False  # a graph's or a MemPool's
+    on_host: bool = False  # it is darn's overflow, which does not count as reserved
 
 
 class Resize(NamedTuple):
@@ -69,6 +70,7 @@ class Recording:
     # Only a job under `darn run` has these.
     room: int | None = None  # what the device had free at the start
     trims: list[int] = dataclasses.field(default_factory=list)  # as numbers of events
+    overflowed: set[int] = dataclasses.field(default_factory=set)  # the blocks that lie in host memory
     is_attributed: bool = False  # its stacks have modules and observed kinds
 
     @property

@@ -62,7 +62,8 @@ def describe(analysis: Analysis) -> str:
     sentences = [f"A snapshot of device {recording.device}, with a history of {events}."]
     if recording.under_darn:
         sentences = [f"A job under darn, of {events} on device {recording.device}."]
-        if (asleep := analysis.peak_live - sum(occupied.live for occupied in analysis.heap.segments)) > 0:
+        placed = analysis.heap.on_host + sum(occupied.live for occupied in analysis.heap.segments)
+        if (asleep := analysis.peak_live - placed) > 0:
             sentences.append(f"{format_bytes(asleep)} of the live peak was asleep.")
     elif not recording.has_history:
         sentences = [f"A snapshot of device {recording.device}."]
@@ -134,6 +135,10 @@ def totals(analysis: Analysis) -> list[Section]:
     rows = [Row(live, f"{peak}live")]
     if analysis.peak_reserved is not None:
         rows.append(beside_live(analysis.peak_reserved, f"{peak}reserved"))
+    if analysis.overflow:
+        rows.append(
+            Row(analysis.overflow.peak, f"{peak}overflow", "in host memory, beside what was reserved")
+        )
     if darn and darn.out_of_memory:
         rows.append(Row(darn.peak_reserved_bytes, "darn had reserved when its replay ran out of memory"))
     elif darn:
@@ -152,6 +157,16 @@ def totals(analysis: Analysis) -> list[Section]:
     if pytorch and any(resize.segment.private for resize in analysis.recording.resizes):
         notes.append("This job has graphs, pools or tags, whose memory the estimate does not keep apart.")
     return [Section("Totals", rows, " ".join(notes))]
+
+
+def overflow(analysis: Analysis) -> list[Section]:
+    if (found := analysis.overflow) is None:
+        return []
+    titled = (
+        ("What overflowed into host memory, when most did", found.sites),
+        ("What stayed in host memory across steps, and so slowed them all", found.lasting),
+    )
+    return [_shares(title, sites) for title, sites in titled if sites]
 
 
 def changes(analysis: Analysis) -> list[Section]:

@@ -12,6 +12,7 @@ Entry = dict[str, Any]
 _RESIZES = {"segment_alloc": True, "segment_map": True, "segment_free": False, "segment_unmap": False}
 _FREES = ("free_requested", "free_completed", "free")
 _PLACED = "mallocWithAddress"
+_OVERFLOW_POOL = (2**64 - 2, 0)  # in the snapshot of a job under darn
 
 
 def from_snapshot(snapshot: object, device: int | None) -> Recording:
@@ -99,9 +100,10 @@ def _read(snapshot: Entry, device: int | None) -> Recording:
 
 
 def _segment(entry: Entry, address: str, size: str, pool: str) -> Segment:
-    return Segment(
-        _number(entry, address), _number(entry, size), _number(entry, "stream", 0), any(entry.get(pool) or ())
-    )
+    pool_id = tuple(entry.get(pool) or ())
+    on_host = pool_id == _OVERFLOW_POOL
+    place = _number(entry, address), _number(entry, size), _number(entry, "stream", 0)
+    return Segment(*place, any(pool_id) and not on_host, on_host)
 
 
 def _live_blocks(entry: Entry, segment: Segment, stacks: _Stacks) -> Iterator[Block]:

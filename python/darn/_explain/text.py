@@ -15,6 +15,7 @@ def render(analysis: Analysis) -> str:
     parts = (
         sections.failure,
         sections.totals,
+        sections.overflow,
         sections.changes,
         sections.waste,
         sections.holders,

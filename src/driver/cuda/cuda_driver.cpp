@@ -17,6 +17,12 @@
 namespace darn::core {
 namespace {
 
+// Values of CUdevice_attribute and CUmemLocationType that early CUDA 12 headers lack. Drivers learnt the
+// first with host pages, in CUDA 12.2, and the second only later.
+constexpr int kNearestNode = 134;
+constexpr int kHasHostPages = 141;
+constexpr int kHostNode = 3;
+
 CUstream native(StreamHandle stream) { return to_native<CUstream>(stream); }
 CUevent native(Event event) { return to_native<CUevent>(event); }
 
@@ -95,6 +101,14 @@ class CudaDevice final : public DriverDevice {
                      .rdma = has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)};
   }
 
+  const char* why_no_host_pages() const override {
+    if (is_integrated_) return "this GPU's memory is the host's already";
+    return has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) && attribute(kHasHostPages) != 0 &&
+                   attribute(kNearestNode).has_value()
+               ? nullptr
+               : "this NVIDIA driver cannot map host memory at device addresses";
+  }
+
   Result<Address> reserve_addresses(std::size_t size) override {
     const ContextScope scope(cuda_, context_);
     CUdeviceptr address = 0;
@@ -120,10 +134,7 @@ class CudaDevice final : public DriverDevice {
 
   Result<PageHandle> create_page(std::size_t size, PageFlags flags) override {
     const ContextScope scope(cuda_, context_);
-    const CUmemAllocationProp properties = page_properties(flags);
-    CUmemGenericAllocationHandle handle = 0;
-    DARN_TRY(DARN_CUDA_GROW(cuMemCreate, &handle, size, &properties, 0));
-    return PageHandle{handle};
+    return flags.on_host ? create_host_page(size) : create(size, page_properties(flags));
   }
 
   Status release_page(PageHandle page) override {
@@ -460,9 +471,33 @@ class CudaDevice final : public DriverDevice {
     return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? graph : nullptr;
   }
 
-  bool has(CUdevice_attribute attribute) const {
+  // Empty if the driver is too old to know it.
+  std::optional<int> attribute(int number) const {
     int value = 0;
-    return cuda_.cuDeviceGetAttribute(&value, attribute, device_) == CUDA_SUCCESS && value != 0;
+    const CUresult result =
+        cuda_.cuDeviceGetAttribute(&value, static_cast<CUdevice_attribute>(number), device_);
+    return result == CUDA_SUCCESS ? std::optional(value) : std::nullopt;
+  }
+  bool has(CUdevice_attribute number) const { return attribute(number).value_or(0) != 0; }
+
+  Result<PageHandle> create(std::size_t size, const CUmemAllocationProp& properties) {
+    CUmemGenericAllocationHandle handle = 0;
+    DARN_TRY(DARN_CUDA_GROW(cuMemCreate, &handle, size, &properties, 0));
+    return PageHandle{handle};
+  }
+
+  // Tries the node that is nearest to the GPU, and then the others. The CPU is never given access to such a
+  // page: with it, the driver refuses memsets there, and copies block the calling thread.
+  Result<PageHandle> create_host_page(std::size_t size) {
+    CUmemAllocationProp properties = page_properties({});
+    const int nearest = std::max(attribute(kNearestNode).value_or(0), 0);
+    properties.location = {static_cast<CUmemLocationType>(kHostNode), nearest};
+    Result<PageHandle> page = create(size, properties);
+    for (int node = 0; !page.ok() && is_numa_node(node); ++node) {
+      if ((properties.location.id = node) == nearest) continue;
+      if (Result<PageHandle> further = create(size, properties); further.ok()) return further;
+    }
+    return page;
   }
 
   // The primary context of `device`, for a peer copy. It stays retained, because releasing the last reference

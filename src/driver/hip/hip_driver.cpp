@@ -92,6 +92,8 @@ class HipDevice final : public DriverDevice {
     return PageFlags{.exportable = true};
   }
 
+  const char* why_no_host_pages() const override { return "darn has no host pages for HIP"; }
+
   // The alignment is only a hint to some releases.
   Result<Address> reserve_addresses(std::size_t size) override {
     void* base = nullptr;

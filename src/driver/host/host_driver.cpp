@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstring>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/lock.hpp"
 #include "base/system.hpp"
@@ -36,18 +37,25 @@ class HostDevice final : public DriverDevice {
   std::string pci_address() override { return {}; }
 
   Result<PageFlags> page_support() override { return PageFlags{.exportable = true}; }
+  const char* why_no_host_pages() const override { return nullptr; }
   Result<Address> reserve_addresses(std::size_t size) override { return map_aligned(size, PROT_NONE); }
   Status release_addresses(Range range) override {
     return check_system(munmap(to_pointer(range.begin), range.size()) == 0, "munmap");
   }
 
-  Result<PageHandle> create_page(std::size_t size, PageFlags /*flags*/) override {
+  Result<PageHandle> create_page(std::size_t size, PageFlags flags) override {
     const Guard lock(mutex_);
-    DARN_TRY(check_room(size));
+    if (!flags.on_host) DARN_TRY(check_room(size));
     DARN_TRY(check_system(ftruncate(file_.get(), static_cast<off_t>(file_size_ + size)) == 0, "ftruncate"));
-    used_ += size;
     ++calls_.pages_created;
-    return add_page({.offset = std::exchange(file_size_, file_size_ + size), .size = size});
+    const PageHandle handle =
+        add_page({.offset = std::exchange(file_size_, file_size_ + size), .size = size});
+    if (flags.on_host) {
+      beyond_capacity_.insert(handle);
+    } else {
+      used_ += size;
+    }
+    return handle;
   }
 
   Status release_page(PageHandle handle) override {
@@ -56,7 +64,7 @@ class HostDevice final : public DriverDevice {
       DARN_TRY(check_system(fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                       static_cast<off_t>(page.offset), static_cast<off_t>(page.size)) == 0,
                             "fallocate"));
-      used_ -= page.size;
+      if (beyond_capacity_.erase(handle) == 0) used_ -= page.size;
     }
     pages_.erase(handle);
     ++calls_.pages_released;
@@ -171,6 +179,7 @@ class HostDevice final : public DriverDevice {
   const std::size_t capacity_;
   std::atomic<std::uintptr_t> streams_{0};
   Mutex mutex_{Rank::kLeaf};
+  std::unordered_set<PageHandle> beyond_capacity_ DARN_GUARDED_BY(mutex_);  // those of PageFlags::on_host
   HostCalls calls_ DARN_GUARDED_BY(mutex_);
   std::size_t used_ DARN_GUARDED_BY(mutex_) = 0;
   std::size_t file_size_ DARN_GUARDED_BY(mutex_) = 0;

@@ -1,0 +1,14 @@
+#include "api/boundary.hpp"
+#include "darn/private.h"
+
+using namespace darn::core;
+
+void darn_private_end_step() noexcept {
+  const Allocator* allocator = Process::allocator_if_running();
+  if (allocator == nullptr || !allocator->has_overflowed()) return;
+  for (DeviceAllocator* device : allocator->open_devices()) device->overflow.end_step();
+}
+
+darn_status darn_private_try_overflow(int device) noexcept {
+  return with_device(device, [](DeviceAllocator& target) { return target.overflow.probe(); });
+}
