@@ -163,6 +163,9 @@ NB_MODULE(_heap, module) {
   module.def("verify", darn::verify, no_gil);
   module.def("fail_if_faulty", fail_if_faulty, no_gil);
   module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
-  module.def("write_callers", [] { darn_set_stack_writer(write_python_caller); });
+  module.def("write_callers", [] {
+    nb::module_::import_("threading");  // it takes the thread that first imports it for the main one
+    darn_set_stack_writer(write_python_caller);
+  });
   module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }
