@@ -67,6 +67,12 @@ void remove_at_exit(const std::string& path) {
   on_exit(remove, new File(getpid(), path));
 }
 
+// A fork must take `sockets_mutex` after darn's other locks, because their holders open sockets. The handler
+// that is registered first runs last, so this one is registered as the library loads.
+[[gnu::constructor]] void handle_forks_for_sockets() {
+  pthread_atfork([] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); }, close_sockets_in_child);
+}
+
 }  // namespace
 
 std::array<SocketAddress, 2> SocketAddress::of(const Secret& exporter) {
@@ -80,10 +86,6 @@ SocketAddress::SocketAddress(std::string_view path)
                                   path.copy(address.sun_path, sizeof address.sun_path - 1))) {}
 
 Socket::Socket(int number) : descriptor_(number) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    pthread_atfork([] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); }, close_sockets_in_child);
-  });
   const std::lock_guard lock(sockets_mutex);
   open_sockets.insert(number);
 }

@@ -105,5 +105,5 @@ def test_the_tap_is_in_place_unless_the_driver_is_preloaded_or_the_setting_is_of
     output(run(["cc", "-shared", write(tmp_path / "empty.c", ""), "-Wl,-soname,libcuda.so.1", "-o", driver]))
     usual = with_torch(tmp_path) | {"LD_LIBRARY_PATH": tmp_path}
     assert "tap" in details(examine(usual), "ok")
-    assert "loaded before it" in details(examine(usual | {"LD_PRELOAD": driver}), "warning")["tap"]
+    assert "loaded the driver before" in details(examine(usual | {"LD_PRELOAD": driver}), "warning")["tap"]
     assert "is off" in details(examine(usual | {"DARN_CONFIG": "backend:host,tap:off"}), "warning")["tap"]
