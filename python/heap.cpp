@@ -1,4 +1,4 @@
-// The process's heap, for Python. It uses only the public interface.
+// The process's heap, for Python. It uses only the library's exported functions.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -13,6 +13,7 @@
 #include "blocks.hpp"
 #include "cupy.hpp"
 #include "darn/darn.hpp"
+#include "darn/private.h"
 #include "gil.hpp"
 #include "stacks.hpp"
 
@@ -163,9 +164,9 @@ NB_MODULE(_heap, module) {
   module.def("verify", darn::verify, no_gil);
   module.def("fail_if_faulty", fail_if_faulty, no_gil);
   module.def("verify_at_exit", [] { Py_AtExit(fail_if_faulty); });
-  module.def("write_callers", [] {
+  module.def("write_callers", [](bool on) {
     nb::module_::import_("threading");  // it takes the thread that first imports it for the main one
-    darn_set_stack_writer(write_python_caller);
+    darn_private_set_caller_writer(on ? write_python_caller : nullptr);
   });
   module.def("write_stacks", [](bool on) { darn_set_stack_writer(on ? write_python_stack : nullptr); });
 }

@@ -45,6 +45,7 @@ struct Replayed : ReplayReport {
 
 // A replay touches no page, so on the host backend its overflow takes none of the machine's memory.
 Result<std::unique_ptr<Allocator>> make_for_replay(Settings settings) {
+  settings.names_callers = false;
   if (settings.backend == Backend::kHost)
     settings.read_host_memory = [] { return HostMemory{.total = kMaxRequest, .lockable = kMaxRequest}; };
   return make_allocator(settings);

@@ -8,6 +8,9 @@
 /* Says that a training step has ended, so that darn can warn of blocks that stay in host memory. */
 DARN_API void darn_private_end_step(void) DARN_NOEXCEPT;
 
+/* Like darn_set_stack_writer(), but only for the call site that the first overflow names. */
+DARN_API void darn_private_set_caller_writer(darn_stack_writer writer) DARN_NOEXCEPT;
+
 /* Tries whether the device can overflow into host memory. */
 DARN_API darn_status darn_private_try_overflow(int device) DARN_NOEXCEPT;
 

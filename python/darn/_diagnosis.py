@@ -28,7 +28,7 @@ def prepare() -> None:
     _library.check_settings()
     if is_checking() or JOURNAL in os.environ:
         _write_stacks()
-    elif _overflow.is_on():
+    if _overflow.is_on():
         _overflow.write_callers()
     if is_checking():
         _verify_at_exit()

@@ -29,9 +29,7 @@ def launch(
     With `report` or `trace`, the program runs as a child instead, and this process writes those files.
     """
     command = _command(arguments)
-    if overflow is not None:
-        _allow_overflow(overflow)
-    environment = _environment(check, quiet)
+    environment = _environment(check, quiet, overflow)
 
     # Python ignores these at start-up, and an ignored signal would stay so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -53,11 +51,12 @@ def _allow_overflow(size: str) -> None:
     """Adds the setting to DARN_CONFIG, where a separator in `size` would begin another setting."""
     if not size.strip() or re.search(r"[:=;\n]|,(?!\d)", size):
         raise DarnError(f"--overflow needs a size such as 16GiB, not {size!r}")
+    _library.check_settings(f"overflow:{size}")
     settings = [os.environ.get("DARN_CONFIG", ""), f"overflow:{size}"]
     os.environ["DARN_CONFIG"] = ",".join(filter(None, settings))
 
 
-def _environment(check: bool, quiet: bool) -> dict[str, str]:
+def _environment(check: bool, quiet: bool, overflow: str | None) -> dict[str, str]:
     if _switches.is_turned_off(_switches.ACTIVE):
         print("darn: DARN is off, but `darn run` turns darn on for this job", file=sys.stderr)
     os.environ[_switches.ACTIVE] = "1"
@@ -69,6 +68,8 @@ def _environment(check: bool, quiet: bool) -> dict[str, str]:
         is_loaded = bool(_library.load())
     if is_loaded:
         _library.check_settings()
+        if overflow is not None:
+            _allow_overflow(overflow)
     else:
         os.environ[_switches.ACTIVE] = "0"
 

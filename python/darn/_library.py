@@ -80,11 +80,11 @@ def load() -> ctypes.CDLL:
         ) from None
 
 
-def check_settings() -> None:
-    """Reports a mistake in DARN_CONFIG now, rather than at the first allocation."""
+def check_settings(more: str = "") -> None:
+    """Applies `more`, and reports a mistake in that or in DARN_CONFIG before the first allocation."""
     invalid_argument = 2
     library = load()
-    if library.darn_configure(b"") == invalid_argument:
+    if library.darn_configure(more.encode(errors="replace")) == invalid_argument:
         raise DarnError(library.darn_last_error().decode(errors="replace"))
 
 

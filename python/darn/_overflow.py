@@ -21,8 +21,8 @@ def write_callers() -> None:
     with contextlib.suppress(ImportError):  # another version of Python gets a native frame as its site
         from . import _heap
 
-        _heap.write_callers()
-        atexit.register(_heap.write_stacks, False)
+        _heap.write_callers(True)
+        atexit.register(_heap.write_callers, False)
 
 
 @functools.cache

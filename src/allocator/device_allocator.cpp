@@ -112,7 +112,7 @@ Result<Address> DeviceAllocator::allocate_or_overflow(Call& call, Pool& pool, Re
   if (address.code() != DARN_OUT_OF_MEMORY) return address;
 
   request.attempt = Attempt::kLater;
-  Result<Pool*> host = overflow.pool(call);
+  Result<Pool*> host = overflow.pool_for(call, request.size);
   address = host.ok() ? allocate_in(call, **host, request) : host.take_status();
   if (address.ok()) {
     request.is_first_overflow = overflow.note_block();

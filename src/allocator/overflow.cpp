@@ -17,7 +17,7 @@ Overflow::Overflow(DeviceLock& lock, PoolTable& pools, WarmPath& warm, const Mem
       share_(settings.read_host_memory, settings.ranks),
       store_(driver, card.meter, {.on_host = true},
              [this](std::size_t bytes) { return share_.admit(bytes); }),
-      budget_(driver, SIZE_MAX),
+      budget_(driver, SIZE_MAX, "the overflow's allowance"),
       services_{card.arenas, card.timeline, budget_, card.meter} {}
 
 void Overflow::set_limit(Amount amount) {
@@ -37,7 +37,7 @@ void Overflow::set_limit(Amount amount) {
 }
 
 void Overflow::turn_off(const std::string& why) {
-  limit_ = 0;
+  budget_.set_limit(limit_ = 0);
   unavailable_ = why;
   tell_user(concat("GPU ", lock_.events.device(), " cannot overflow into host memory: ", why,
                    ". A request that does not fit will fail; remove the setting `overflow`, or use an NVIDIA "
@@ -53,20 +53,22 @@ std::size_t Overflow::margin() const { return std::min(256 * kMiB, round_down(ca
 
 // Any failure only means that this request cannot overflow. The heap's addresses leave room for gaps, and for
 // a higher limit later.
-Result<Pool*> Overflow::pool(Call& call) {
+Result<Pool*> Overflow::pool_for(Call& call, std::size_t size) {
+  // A request that cannot succeed would otherwise cost the pool its idle pages.
+  if ((pool_ == nullptr ? 0 : pool_->heap()->live_bytes()) + size > limit_) return budget_.refusal();
   if (pool_ != nullptr) return pool_;
   call.pass_gate();
-  const std::size_t size = PageTable::addresses_for(2 * std::max(limit_, card_bytes_));
+  const std::size_t extent = PageTable::addresses_for(2 * std::max(limit_, card_bytes_));
   const Result<Address> base = unlocked(call, [&]() -> Result<Address> {
     DARN_TRY(store_.prepare());
-    return store_.device().reserve_addresses(size);
+    return store_.device().reserve_addresses(extent);
   });
   if (!base.ok())
     return Status(DARN_OUT_OF_MEMORY, concat("the driver gives no host pages: ", base.message()));
   Pool& pool = pools_.find_or_add(kOverflowPool);
   auto heap = std::make_unique<HeapMemory>(services_, pool.id, pool.reserved,
                                            Strategy::create(DARN_STRATEGY_STITCH, settings_.bins), store_,
-                                           Range::sized(*base, size), settings_.view_limits, true);
+                                           Range::sized(*base, extent), settings_.view_limits, true);
   if (pool.has_memory()) {  // another thread was faster
     call.events().drop(std::move(heap));
   } else {
@@ -91,10 +93,11 @@ bool Overflow::note_block() {
 }
 
 void Overflow::announce(std::size_t size) const {
-  const std::string caller = Stack::capture().caller();
+  const std::string caller = settings_.names_callers ? Stack::caller() : "";
   tell_user(concat("GPU ", lock_.events.device(), " is full, so a block of ", format_bytes(size),
-                   " overflows into host memory, which is much slower. It was requested at ",
-                   caller.empty() ? "an unknown place" : caller, ". Later overflows are only counted"));
+                   " overflows into host memory, which is much slower. ",
+                   caller.empty() ? "" : concat("It was requested at ", caller, ". "),
+                   "Later overflows are only counted"));
 }
 
 void Overflow::end_step() {

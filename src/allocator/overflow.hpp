@@ -16,8 +16,8 @@ namespace darn::core {
 // A request of the default pool that the card cannot serve may go to the overflow pool, whose pages are host
 // memory at device addresses. That pool is a heap like any other, so streams, recorded uses, stitching and
 // checking work there unchanged. It has a Budget of its own, and its pages do not count as reserved. Its
-// arenas are never warm, so every request tries the card first. Only a trim gives its pages back, because
-// they take twenty times as long to create as the card's.
+// arenas are never warm, so every request tries the card first. Its pages stay until a trim, or until its own
+// requests run out, because they take twenty times as long to create as the card's.
 //
 // A request that may overflow makes up to three attempts:
 //
@@ -41,8 +41,8 @@ class Overflow {
   void end_step();
 
   bool is_on() const DARN_LOCKED { return limit_ > 0; }
-  std::size_t margin() const;                  // for a request's first attempt
-  Result<Pool*> pool(Call& call) DARN_LOCKED;  // creates it if it is new
+  std::size_t margin() const;                                        // for a request's first attempt
+  Result<Pool*> pool_for(Call& call, std::size_t size) DARN_LOCKED;  // creates the pool if it is new
 
   // Thread-safe.
   bool was_used() const { return was_used_.load(std::memory_order_acquire); }

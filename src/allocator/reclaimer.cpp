@@ -34,6 +34,8 @@ Status Reclaimer::release_pools(Call& call, const ChoosePool& choose, TrimScope 
     if (choose(pool)) {
       ledger_.finish_ordered_frees(call, pool);
       status.keep_first(pool.release_idle(call, scope));
+      if (is_overflow(pool.id))  // it has a store of its own, and is never erased
+        status.keep_first(unlocked(call, [&] { return pool.heap()->store().retry_cleanup(); }));
     }
     ++at;
     pools_.erase_if_done(call, pool);

@@ -66,7 +66,8 @@ struct Settings {
   bool pinned_zero_fill = false;
   bool pin_cpu_tensors = false;  // for adapters to act on
 
-  // No key sets these; tests shrink them.
+  // No key sets these; tests and replays do.
+  bool names_callers = true;
   ViewLimits view_limits;
   std::function<HostMemory()> read_host_memory = [] { return host_memory(); };
   std::size_t ranks = local_ranks();

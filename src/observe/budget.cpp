@@ -6,13 +6,16 @@ namespace darn::core {
 
 Status Budget::check(std::size_t bytes, std::size_t margin) const {
   const auto reserved = static_cast<std::size_t>(stats_.reserved_bytes.all.current);
-  if (reserved + granted_ + bytes > limit_)
-    return {DARN_OUT_OF_MEMORY, concat("the limit of ", format_bytes(limit_), " is reached")};
+  if (reserved + granted_ + bytes > limit_) return refusal();
   const std::size_t kept_free = std::max(headroom_, margin);
   if (kept_free == 0) return {};
   const Result<MemoryInfo> memory = device_.memory_info();
   if (!memory.ok() || memory->free >= granted_ + bytes + kept_free) return {};
   return {DARN_OUT_OF_MEMORY, concat("the headroom of ", format_bytes(kept_free), " must stay free")};
+}
+
+Status Budget::refusal() const {
+  return {DARN_OUT_OF_MEMORY, concat(name_of_limit_, " of ", format_bytes(limit_), " is reached")};
 }
 
 std::size_t Budget::room(std::size_t margin) const {

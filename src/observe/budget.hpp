@@ -11,7 +11,8 @@ namespace darn::core {
 // Counts what one device holds from the driver, and grants more while the limit and the headroom allow it.
 class Budget {
  public:
-  Budget(DriverDevice& device, std::size_t total_bytes) : device_(device), total_(total_bytes) {}
+  Budget(DriverDevice& device, std::size_t total_bytes, const char* name_of_limit = "the limit")
+      : device_(device), total_(total_bytes), name_of_limit_(name_of_limit) {}
 
   std::size_t total() const { return total_; }  // of the device
   std::size_t limit() const DARN_LOCKED { return std::min(limit_, total_); }
@@ -21,6 +22,8 @@ class Budget {
 
   // Fails if `bytes` more would exceed the limit, or eat into the headroom, which is at least `margin`.
   Status check(std::size_t bytes, std::size_t margin = 0) const DARN_LOCKED;
+
+  Status refusal() const DARN_LOCKED;  // at the limit
 
   // The most that check() and the card would allow now.
   std::size_t room(std::size_t margin) const DARN_LOCKED;
@@ -59,6 +62,7 @@ class Budget {
 
   DriverDevice& device_;
   const std::size_t total_;
+  const char* const name_of_limit_;
   std::size_t limit_ DARN_DEVICE_STATE = kNoLimit;
   std::size_t headroom_ DARN_DEVICE_STATE = 0;
   std::size_t granted_ DARN_DEVICE_STATE = 0;

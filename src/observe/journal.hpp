@@ -29,6 +29,7 @@ namespace darn::core {
 //   scratch DEVICE                  the operator that allocated the device's last freed block also freed it
 //   room DEVICE BYTES               what the device had free when darn opened it
 //   trim DEVICE                     the program asked for a trim
+//   round                           since an overflow, a step of the job's first optimizer has ended
 //
 // POOL is 0 for the default pool, 2 for the overflow pool and 1 for any other.
 //

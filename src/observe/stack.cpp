@@ -13,6 +13,13 @@ namespace darn::core {
 namespace {
 
 std::atomic<darn_stack_writer> stack_writer{nullptr};
+std::atomic<darn_stack_writer> caller_writer{nullptr};
+
+std::string written_by(darn_stack_writer writer) {
+  if (writer == nullptr) return {};
+  std::array<char, 32768> text;
+  return {text.data(), std::min(writer(text.data(), text.size()), text.size())};
+}
 
 // Native frames end in an address in brackets.
 bool is_users_own(const std::string& frame) {
@@ -24,12 +31,9 @@ bool is_users_own(const std::string& frame) {
 
 void Stack::set_writer(darn_stack_writer writer) { stack_writer = writer; }
 
-std::string Stack::from_writer() {
-  const darn_stack_writer writer = stack_writer;
-  if (writer == nullptr) return {};
-  std::array<char, 32768> text;
-  return {text.data(), std::min(writer(text.data(), text.size()), text.size())};
-}
+void Stack::set_caller_writer(darn_stack_writer writer) { caller_writer = writer; }
+
+std::string Stack::from_writer() { return written_by(stack_writer); }
 
 Stack Stack::capture() {
   Stack stack;
@@ -59,8 +63,10 @@ std::vector<std::string> Stack::site() const {
   return frames;
 }
 
-std::string Stack::caller() const {
-  const std::vector<std::string> frames = site();
+std::string Stack::caller() {
+  Stack stack;
+  stack.written_ = written_by(caller_writer);
+  const std::vector<std::string> frames = (stack.written_.empty() ? capture() : stack).site();
   if (frames.empty()) return {};
   return is_users_own(frames.back()) ? frames.back() : frames.front();
 }

@@ -12,9 +12,14 @@ class Stack {
  public:
   static void set_writer(darn_stack_writer writer);  // for the whole process
 
-  // These call the writer, so no lock may be held. The second falls back on native frames.
+  // These and caller() call a writer, so no lock may be held. The second falls back on native frames.
   static std::string from_writer();
   static Stack capture();
+
+  // The frame that a message should name as the caller: the user's own, or else the innermost. It has a
+  // writer of its own, if one is set, because that may answer with another thread's stack.
+  static void set_caller_writer(darn_stack_writer writer);
+  static std::string caller();
 
   // A line for each frame, innermost first.
   std::vector<std::string> lines() const;
@@ -22,9 +27,6 @@ class Stack {
   // The lines up to the innermost frame of the user's own Python code, so that they do not depend on who
   // called that code. A stack without such a frame is a site as a whole.
   std::vector<std::string> site() const;
-
-  // That frame, or else the innermost one. Empty if no frame is known.
-  std::string caller() const;
 
  private:
   std::string written_;

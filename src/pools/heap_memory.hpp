@@ -64,6 +64,7 @@ class HeapMemory final : public PoolMemory {
   auto pages_under(Range range) const DARN_LOCKED { return heap_.pages_under(range); }
   auto all_pages() const DARN_LOCKED { return heap_.pages().pages_in(heap_.pages().addresses()); }
 
+  PageStore& store() const { return store_; }
   const ViewCache& views() const DARN_LOCKED { return heap_.views(); }
   void evict_views(Call& call) DARN_LOCKED;
 

@@ -93,6 +93,23 @@ TEST(Overflow, KeepsItsPagesUntilATrimButPrefersTheCard) {
   EXPECT_EQ(read_usage(rig.device()).most_overflow_bytes, 40 * kMiB);
 }
 
+TEST(Overflow, KeepsItsPagesThroughAHopelessRequest) {
+  Rig rig(with("overflow:256MiB"), kSmallCard);
+  rig.free(rig.allocate(200 * kMiB));
+  refusal(rig, kGiB);
+  EXPECT_EQ(rig.gpu.host_bytes_in_use(), 200 * kMiB);
+}
+
+TEST(Overflow, ATrimReportsAndRetriesWhatTheDriverRefuses) {
+  Rig rig(with("overflow:256MiB"), kSmallCard);
+  rig.free(rig.allocate(200 * kMiB));
+  rig.gpu.always_fail("release_page");
+  EXPECT_FALSE(rig.device().reclaimer.trim().ok());
+  rig.gpu.stop_failing();
+  must(rig.device().reclaimer.trim());
+  EXPECT_EQ(rig.gpu.host_bytes_in_use(), 0U);
+}
+
 TEST(Overflow, WaitsForTheDeviceOnlyTheFirstTime) {
   Rig rig(with("overflow:1GiB"), kSmallCard);
   const StreamHandle side = rig.vouched_stream();
@@ -185,7 +202,8 @@ TEST(Overflow, EndsInTheUsualErrorWhichAccountsForIt) {
   EXPECT_THAT(refusal(rig, 20 * kMiB),
               AllOf(HasSubstr("darn holds 120.00 MiB: 120.00 MiB live"),
                     HasSubstr("Overflow holds 20.00 MiB of host memory beside that, with 20.00 MiB live"),
-                    HasSubstr("refused this request: the limit of 32.00 MiB"), HasSubstr("--overflow 1GiB")));
+                    HasSubstr("refused this request: the overflow's allowance of 32.00 MiB"),
+                    HasSubstr("--overflow 1GiB")));
   EXPECT_EQ(rig.stats().out_of_memory, 1);
 }
 
@@ -194,6 +212,8 @@ TEST(Overflow, CanBeTurnedOnAndOffWhileInUse) {
   rig.allocate(120 * kMiB);
   must(rig->reconfigure("overflow:64MiB"));
   rig.free(rig.allocate(20 * kMiB));
+  must(rig->reconfigure("overflow:16MiB"));
+  EXPECT_THAT(refusal(rig, 20 * kMiB), HasSubstr("allowance of 16.00 MiB"));
   must(rig->reconfigure("overflow:off"));
   EXPECT_THAT(refusal(rig, 20 * kMiB), HasSubstr("may hold 0"));
 }
@@ -231,7 +251,7 @@ TEST(Overflow, TakesOnlyItsShareAmongRanks) {
               AllOf(HasSubstr("may overflow by 1.12 GiB, not 2.00 GiB"), HasSubstr("one of 8 ranks")));
   rig->allocate(kGiB);
   EXPECT_THAT(refusal(*rig, 200 * kMiB),
-              AllOf(HasSubstr("the limit of 1.12 GiB"), Not(HasSubstr("--overflow"))));
+              AllOf(HasSubstr("allowance of 1.12 GiB"), Not(HasSubstr("--overflow"))));
 }
 
 TEST(Overflow, SaysAtFirstUseThatTheDriverLacksHostPages) {

@@ -16,7 +16,7 @@ class OutOfMemory : public ::testing::Test {
   }
   void TearDown() override { must(outside_.empty() ? Status() : neighbour_->free_segment(outside_)); }
 
-  Rig rig_;
+  Rig rig_{impatient(), {.host_capacity = {}}};  // so that no message ends by offering overflow
   std::unique_ptr<DriverDevice> neighbour_ = rig_.gpu.open();
   Range outside_;
 };

@@ -27,6 +27,13 @@ class Decoder {
     }
   }
 
+  // As a beam search does, when it reorders its beams.
+  void copy_cache() {
+    const auto old = cache_;
+    for (Range& block : cache_) block = rig_.allocate(size_);
+    for (const Range block : old) rig_.free(block);
+  }
+
   void end() {
     for (const Range block : cache_) rig_.free(block);
     for (const Range block : scores_) rig_.free(block);
@@ -71,23 +78,18 @@ TEST(Sleeves, AreNotUsedWhereMemoryIsScarce) {
   }
 }
 
-// A sleeve has addresses for many times its block, so a few of them would take more than all other views.
-TEST(Sleeves, AreNotUsedForACacheThatIsCopiedAllAtOnce) {
+// A sleeve has addresses for 16 times its block, so the views' addresses show how many have been opened.
+TEST(Sleeves, AreGivenUpWhenTheWholeCacheIsCopiedAtOnce) {
   Rig rig(impatient(), kRoomyCard);
-  std::array<Range, 24> cache;
-  std::int64_t most_added = 0;
-  for (std::size_t size = 60 * kMiB; size < 90 * kMiB; size += 128 * kKiB) {
-    const std::int64_t before = rig.stats().view_bytes;
-    for (Range& block : cache) rig.free(std::exchange(block, rig.allocate(size)));
-    const Range scores = rig.allocate(125 * kMiB);
-    const std::array<Range, 24> old = cache;
-    for (Range& block : cache) block = rig.allocate(size);
-    for (const Range block : old) rig.free(block);
-    rig.free(scores);
-    most_added = std::max(most_added, rig.stats().view_bytes - before);
-  }
-  EXPECT_GT(most_added, 0);
-  EXPECT_LT(most_added, rig.stats().reserved_bytes.all.current * 2);
+  Decoder decoder(rig);
+  decoder.run(kWarmUp);
+  const auto sleeves = [&] {
+    return static_cast<std::size_t>(rig.stats().view_bytes) / (16 * decoder.size());
+  };
+  const std::size_t before = sleeves();
+  EXPECT_GT(before, 16U);
+  decoder.copy_cache();
+  EXPECT_LT(sleeves(), before + 12);
 }
 
 TEST(Sleeves, CountInTheSnapshotAndNotAsLive) {

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from processes import ON_HOST, TRACES, darn, error, output, replay, write
-from snapshots import explained
+from snapshots import event, explained, history, save, segment
 
 MIB = 1 << 20
 JOB = """
@@ -26,9 +26,10 @@ def batch():
 
 kept = weights(), state()
 for _ in range(3):
-    batch()
+    block = batch()
+    _diagnosis._end_step(), _diagnosis._end_step()  # as two optimizers would
+    del block
     _library.load().darn_private_end_step()
-    _diagnosis._end_step()
 print(json.dumps(darn.stats()))
 """
 
@@ -65,7 +66,8 @@ def test_a_job_survives_and_is_told(run_job, options, settings):
     assert "peak live 150.0 MiB, peak reserved 90.0 MiB, peak overflow 60.0 MiB of host memory" in closing
 
 
-def test_a_thread_without_python_frames_names_the_main_threads_line(tmp_path):
+@pytest.mark.parametrize("option", ["--quiet", "--check"])
+def test_a_thread_without_python_frames_names_the_main_threads_line(tmp_path, option):
     program = """
     import _thread, time
     from darn import _diagnosis, _heap
@@ -75,6 +77,7 @@ def test_a_thread_without_python_frames_names_the_main_threads_line(tmp_path):
     """
     done = darn(
         "run",
+        option,
         "--overflow=1G",
         write(tmp_path / "job.py", program),
         env={"DARN_CONFIG": "backend:host,limit:0"},
@@ -95,7 +98,7 @@ def test_a_thread_without_python_frames_names_the_main_threads_line(tmp_path):
 def test_a_bad_size_is_refused_before_the_job_starts(run_job, size, cause):
     done = run_job("--overflow", size)
     assert cause in error(done)
-    assert done.stdout == ""
+    assert (done.stdout, "DARN_CONFIG" in done.stderr) == ("", False)
 
 
 def test_ranks_share_the_machine(run_job, monkeypatch):
@@ -113,6 +116,29 @@ def test_the_report_keeps_it_apart_from_reserved_and_names_its_sites(run_job, tm
     for text in (output(darn("explain", tmp_path / "job.journal")), (tmp_path / "job.html").read_text()):
         assert "What stayed in host memory across steps" in text
         assert "asleep" not in text
+
+
+def test_a_comparison_a_timeline_and_a_failure_show_it(run_job, tmp_path):
+    output(run_job("--report", "fits.journal", settings="limit:1G"))
+    run_job("--overflow=32M", "--report", "fails.journal")
+    fits, fails, timeline = (tmp_path / name for name in ("fits.journal", "fails.journal", "timeline.json"))
+    assert re.search(r"\+20.0 MiB +peak overflow", output(darn("explain", fits, "--compare", fails)))
+    assert re.search("20.0 MiB +live in host memory", output(darn("explain", fails, "--perfetto", timeline)))
+    counters = [
+        event for event in json.loads(timeline.read_text())["traceEvents"] if event["name"] == "overflow"
+    ]
+    assert [counter["args"]["bytes"] for counter in counters] == [0, 20 * MIB]
+
+
+@pytest.mark.parametrize("names_pools", [False, True])
+def test_a_snapshot_keeps_it_apart_from_reserved(tmp_path, names_pools):
+    pool = (2**64 - 2, 0)
+    mapped = event("segment_map", 500, 60, **({"pool_id": pool} if names_pools else {}))
+    events = event("segment_map", 100, 100), event("alloc", 100, 100), mapped, event("alloc", 500, 60)
+    segments = segment(100, 100), segment(500, 60) | {"segment_pool_id": pool}
+    found = explained(save(tmp_path / "snapshot.pickle", history(*events, segments=segments)))
+    assert [sample["reserved_bytes"] // MIB for sample in found["timeline"]] == [0, 100, 100]
+    assert found["peak_overflow_bytes"] == 60 * MIB
 
 
 def test_a_replay_says_how_much_a_smaller_card_would_overflow():

@@ -36,6 +36,7 @@ class Side(NamedTuple):
     recording: Recording
     peak_live: int
     peak_reserved: int | None
+    peak_overflow: int
 
 
 class Comparison(NamedTuple):
@@ -54,7 +55,8 @@ def compare(first_name: str, first: Recording, second_name: str, second: Recordi
 def _side(name: str, recording: Recording) -> Side:
     live, reserved = recording.live_bytes(), heap.reserved_bytes(recording)
     reserved = reserved if recording.has_history else reserved[-1:]
-    return Side(name, recording, live[recording.peak_time(live)], max(reserved, default=None))
+    on_host = max(heap.reserved_bytes(recording, on_host=True), default=0)
+    return Side(name, recording, live[recording.peak_time(live)], max(reserved, default=None), on_host)
 
 
 def _by_function(recording: Recording) -> dict[object, list[Site]]:

@@ -114,6 +114,7 @@ def _comparison(comparison: Comparison) -> Object:
             "cut_short": each.recording.cut_short,
             "peak_live_bytes": each.peak_live,
             "peak_reserved_bytes": each.peak_reserved,
+            "peak_overflow_bytes": each.peak_overflow,
         }
 
     def site(each: Site | None) -> Object | None:

@@ -14,6 +14,7 @@ class Failure(NamedTuple):
     available: int | None  # the most that an allocator could have held
     avoidable: bool | None  # None if the file cannot tell
     sites: list[Share]  # of what was live
+    on_host: int = 0  # the live bytes that had overflowed
 
 
 def last_failure(recording: Recording) -> Failure | None:
@@ -27,7 +28,8 @@ def last_failure(recording: Recording) -> Failure | None:
 
     segments = heap.segments_after(recording, refusal.resizes)
     reserved = sum(segment.size for segment in segments if not segment.on_host)
-    live = sum(occupied.live for occupied in heap.occupy(segments, blocks, recording.under_darn).segments)
+    placed = heap.occupy(segments, blocks, recording.under_darn)
+    live = sum(occupied.live for occupied in placed.segments)
     bounds = [] if refusal.free is None else [reserved + refusal.free]
     available = min(bounds + ([] if refusal.limit is None else [refusal.limit]), default=None)
 
@@ -37,4 +39,4 @@ def last_failure(recording: Recording) -> Failure | None:
         avoidable = False
     elif needed <= reserved or (refusal.limit is not None and refusal.free is not None):
         avoidable = True  # with an unknown limit, only the reserved memory is sure to have been allowed
-    return Failure(refusal, live, reserved, available, avoidable, sites)
+    return Failure(refusal, live, reserved, available, avoidable, sites, placed.on_host)

@@ -35,7 +35,7 @@ _ENDINGS = {
 _FRAME = re.compile(r"(.*):(-?\d{1,10}) in (.*)")
 _NODE = re.compile(r"\[autograd: (.*)\]")
 _WITH_TEXT = ("stack ", "label ", "parameters ")
-_OF_ALL_DEVICES = {"stack", "label", "parameters", "gradient", "stepped", "step"}
+_OF_ALL_DEVICES = {"stack", "label", "parameters", "gradient", "stepped", "step", "round"}
 _KEPT = "kept "
 
 
@@ -173,6 +173,8 @@ def _read_into(recording: Recording, source: Source) -> None:
             heap.resize(recording.segments, segment, _GREW[action], joins=action in _OF_PAGES)
         elif action == "step":
             recording.step_ends.append(len(events))
+        elif action == "round":
+            recording.round_ends.append(len(events))
         elif action == "trim":
             recording.trims.append(len(events))
         elif action == "room":

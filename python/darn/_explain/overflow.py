@@ -10,18 +10,22 @@ from .sites import Share, shares, site_of
 
 
 class Overflow(NamedTuple):
-    peak: int  # of the host memory that darn held
+    held: list[int]  # the host memory after each number of events
 
     # Only a journal says which blocks overflowed.
     sites: list[Share]  # of what was live on the host when that was most
     lasting: list[Share]  # of the blocks that stayed there across the ends of two steps
+
+    @property
+    def peak(self) -> int:
+        return max(self.held)
 
 
 def find_overflow(recording: Recording) -> Overflow | None:
     segments = itertools.chain(recording.segments, (resize.segment for resize in recording.resizes))
     if not any(segment.on_host for segment in segments):
         return None
-    blocks, step_ends = recording.blocks, sorted(set(recording.step_ends))
+    blocks = recording.blocks
     born: dict[int, int] = {}
     died: dict[int, int] = {}
     live = most = fullest = 0
@@ -34,10 +38,10 @@ def find_overflow(recording: Recording) -> Overflow | None:
     lives = [(blocks[index], time, died.get(index, len(recording.events))) for index, time in born.items()]
 
     def steps_ended(time: int) -> int:
-        return bisect.bisect_right(step_ends, time)
+        return bisect.bisect_right(recording.round_ends, time)
 
     return Overflow(
-        max(heap.reserved_bytes(recording, on_host=True)),
+        heap.reserved_bytes(recording, on_host=True),
         shares([block for block, first, last in lives if first <= fullest < last], site_of),
         shares(
             [block for block, first, last in lives if steps_ended(last) - steps_ended(first) > 1], site_of

@@ -57,10 +57,13 @@ def _counters(analysis: Analysis, times: Sequence[int]) -> Iterator[str]:
     layers = timeline.layer_of_blocks(recording, site_of, sites)
     (held,) = timeline.stacked(recording, site_of, sites, [0])
     yield from (counter(name, 0, size) for name, size in zip(names, held, strict=True))
+    on_host = analysis.overflow.held if analysis.overflow else []
+    seldom_changing = ('"reserved"', analysis.reserved), ('"overflow"', on_host)
     for time, live in enumerate(analysis.live):
         yield counter('"live"', time, live)
-        if analysis.reserved and (time == 0 or analysis.reserved[time] != analysis.reserved[time - 1]):
-            yield counter('"reserved"', time, analysis.reserved[time])
+        for name, sizes in seldom_changing:
+            if sizes and (time == 0 or sizes[time] != sizes[time - 1]):
+                yield counter(name, time, sizes[time])
         if time > 0:
             event = recording.events[time - 1]
             layer = layers[max(event, ~event)]

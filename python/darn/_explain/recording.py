@@ -71,6 +71,7 @@ class Recording:
     room: int | None = None  # what the device had free at the start
     trims: list[int] = dataclasses.field(default_factory=list)  # as numbers of events
     overflowed: set[int] = dataclasses.field(default_factory=set)  # the blocks that lie in host memory
+    round_ends: list[int] = dataclasses.field(default_factory=list)  # the step ends of its first optimizer
     is_attributed: bool = False  # its stacks have modules and observed kinds
 
     @property

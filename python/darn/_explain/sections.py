@@ -85,6 +85,8 @@ def failure(analysis: Analysis) -> list[Section]:
     module = refusal.stack.module if refusal.stack else ""
     rows = [Row(refusal.size, f"{asker}, in {module}" if module else asker)]
     rows.append(Row(found.live, "live"))
+    if found.on_host:
+        rows.append(Row(found.on_host, "live in host memory beside that", "it had overflowed"))
     if found.reserved is not None:
         rows.append(Row(found.reserved - found.live, "reserved, but idle or pending"))
     if refusal.free is not None:
@@ -259,6 +261,8 @@ def comparison(found: Comparison) -> list[Section]:
     rows = [_change(f"{peak}live", first.peak_live, second.peak_live)]
     if first.peak_reserved is not None and second.peak_reserved is not None:
         rows.append(_change(f"{peak}reserved", first.peak_reserved, second.peak_reserved))
+    if first.peak_overflow or second.peak_overflow:
+        rows.append(_change(f"{peak}overflow into host memory", first.peak_overflow, second.peak_overflow))
     notes = []
     if (rest := len(found.differences) - MOST_ROWS) > 0:
         notes.append(f"This leaves out {counted(rest, 'smaller difference')}.")

@@ -93,10 +93,19 @@ def _read(snapshot: Entry, device: int | None) -> Recording:
             recording.older += [
                 recording.add(b) for b in _live_blocks(entry, segment, stacks) if b.address not in live
             ]
+    _mark_overflow(recording)
     times = recording.times
     if steps := list(_optimizer_steps(snapshot, device)):
         recording.step_ends = [bisect.bisect_right(times, end) for end in steps if times and end >= times[0]]
     return recording
+
+
+def _mark_overflow(recording: Recording) -> None:
+    """Older versions of torch give no pool in a history's entries, so only their addresses can tell."""
+    for on_host in (segment for segment in recording.segments if segment.on_host):
+        for index, resize in enumerate(recording.resizes):
+            if on_host.address <= resize.segment.address < on_host.address + on_host.size:
+                recording.resizes[index] = resize._replace(segment=resize.segment._replace(on_host=True))
 
 
 def _segment(entry: Entry, address: str, size: str, pool: str) -> Segment:
