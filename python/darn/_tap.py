@@ -26,6 +26,8 @@ def load() -> None:
     try:
         ctypes.CDLL(_TAP)
         _absence = "a tool has loaded the driver before Python started; put `darn run` after that tool"
+        if _TAP in os.environ.get("LD_PRELOAD", ""):
+            _absence = "a tool such as ncu keeps the driver's place for itself"
     except OSError as error:
         if str(error).startswith(f"{_DRIVER}: cannot open"):
             _absence = NO_DRIVER
@@ -41,7 +43,7 @@ def load() -> None:
 
 
 def preload_if_late(environment: dict[str, str]) -> None:
-    """Tools such as ncu load the driver before Python starts, in this process and so in the job's too."""
+    """Tools such as compute-sanitizer load the driver before Python starts, in this process and so in the job's too."""
     if _find_driver() is not None and not _is_loaded() and not _is_turned_off():
         environment["LD_PRELOAD"] = ":".join(filter(None, [_TAP, environment.get("LD_PRELOAD")]))
 

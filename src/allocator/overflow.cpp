@@ -49,7 +49,7 @@ Status Overflow::probe() {
   return store_.prepare();
 }
 
-std::size_t Overflow::margin() const { return std::min(256 * kMiB, round_down(card_bytes_ / 128, kGranule)); }
+std::size_t Overflow::margin() const { return std::min(128 * kMiB, round_down(card_bytes_ / 128, kGranule)); }
 
 // Any failure only means that this request cannot overflow. The heap's addresses leave room for gaps, and for
 // a higher limit later.
