@@ -9,11 +9,13 @@
 namespace darn::torch {
 
 // PyTorch has parsed the text, so the value is True or False. Its default is False too, but only a program
-// that says so means that it needs cudaMalloc's memory.
+// that says so means that it needs cudaMalloc's memory. True only undoes such a False, because many jobs set
+// it as a habit, and it must not cancel the user's own `plain_blocks:on`.
 void follow_expandable_segments() {
   constexpr std::string_view kKey = "expandable_segments:";
   static std::mutex mutex;
   static std::optional<std::string> followed;
+  static bool has_turned_plain_on = false;
   const std::string text = last_settings();
   const std::lock_guard lock(mutex);
   const std::optional<std::string> earlier = std::exchange(followed, text);
@@ -22,10 +24,15 @@ void follow_expandable_segments() {
   const std::size_t key = packed.rfind(kKey);
   if (earlier == text || key == std::string::npos) return;
 
-  const bool is_plain = packed[key + kKey.size()] == 'F';
-  darn_configure(is_plain ? "plain_blocks:on" : "plain_blocks:off");
+  if (packed[key + kKey.size()] != 'F') {
+    if (std::exchange(has_turned_plain_on, false)) darn_configure("plain_blocks:off");
+    return;
+  }
+  if (translated(settings).at("plain_blocks") == "on") return;
+  has_turned_plain_on = true;
+  darn_configure("plain_blocks:on");
   for (const char* variable : kSettingsVariables) {
-    if (earlier || !is_plain || c10::utils::get_env(variable) != text) continue;
+    if (earlier || c10::utils::get_env(variable) != text) continue;
     std::fprintf(stderr,
                  "darn: %s says expandable_segments:False, so tensors get cudaMalloc's memory and darn saves "
                  "little; remove that key to use darn's heap\n",

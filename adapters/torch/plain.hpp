@@ -6,7 +6,7 @@
 
 namespace darn::torch {
 
-// Turns the setting `plain_blocks` on or off, if PyTorch's latest settings name expandable_segments.
+// Turns the setting `plain_blocks` on while PyTorch's latest settings say expandable_segments:False.
 void follow_expandable_segments();
 
 // torch_memory_saver can pause only what its preloaded cudaMalloc has allocated. This function of its own

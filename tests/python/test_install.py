@@ -161,6 +161,18 @@ print(torch.cuda.get_allocator_backend())
     assert "not supported" not in done.stderr
 
 
+@pytest.mark.parametrize(("own", "expected"), [("off", "off on on off"), ("on", "on on on on")])
+def test_expandable_segments_on_undoes_only_its_own_plain_blocks(own, expected):
+    program = """
+import torch, darn._library
+for value in ("True", "False", "False,max_split_size_mb:64", "True"):
+    torch.cuda.memory._set_allocator_settings(f"expandable_segments:{value}")
+    print(darn._library.settings()["plain_blocks"])
+"""
+    done = darn("run", "-c", program, env={"DARN_CONFIG": f"plain_blocks:{own}"})
+    assert output(done).split() == expected.split()
+
+
 def test_a_program_that_loads_nccl_is_told_of_graph_registration_unless_install_has_seen_to_it(monkeypatch):
     monkeypatch.delenv("NCCL_GRAPH_REGISTER", raising=False)
     for install, is_told in (("", True), ("darn.torch.install()", False)):
