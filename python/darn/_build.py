@@ -27,16 +27,21 @@ def fingerprint(facts: Iterable[str], files: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
+def find_cached(name: str) -> Path | None:
+    """Looks only in the preferred cache, which need not be writable."""
+    preferred = preferred_cache()
+    return preferred / name if preferred is not None and os.access(preferred / name, os.R_OK) else None
+
+
 def cached(name: str, notice: str, build: Callable[[Path], None]) -> Path:
     """The cached file `name`, built first if need be.
 
     Of several processes that start at once, one builds and the others wait for it. The file appears
     atomically, so a build that is killed, or a file system without locks, leaves nothing broken.
     """
-    preferred = preferred_cache()
-    if preferred is not None and os.access(preferred / name, os.R_OK):
-        return preferred / name
-    target = writable_cache(preferred) / name
+    if found := find_cached(name):
+        return found
+    target = writable_cache(preferred_cache()) / name
     with target.with_suffix(".lock").open("a") as lock:
         with contextlib.suppress(OSError):  # without locks, each process builds for itself
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -237,6 +237,8 @@ def _cache(torch: _torch_build.Torch | None) -> Finding:
     preferred, remedy = _build.preferred_cache(), "Set DARN_CACHE_DIR to a writable folder that lasts."
     if torch is None or _torch_build.is_prebuilt(torch):
         return Finding("cache", "ok", f"nothing has to be compiled, so {preferred} is not needed")
+    if _torch_build.is_cached(torch):
+        return Finding("cache", "ok", f"{preferred} holds the adapter")
     try:
         folder = _build.writable_cache(preferred)
     except DarnError:

@@ -108,6 +108,10 @@ def is_prebuilt(torch: Torch) -> bool:
     return (PREBUILT / _file_name(torch, "adapter", *_adapter_files())).exists()
 
 
+def is_cached(torch: Torch) -> bool:
+    return _build.find_cached(_file_name(torch, "adapter", *_adapter_files())) is not None
+
+
 def _adapter_files() -> tuple[list[Path], list[Path]]:
     return sorted(set(_ADAPTER.glob("*.cpp")) - {_WATCHER}), list(_ADAPTER.glob("*.hpp"))
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from darn import _build, _doctor, _torch_build
 from processes import ON_HOST, darn, output, run, write
 
 CPU_TORCH = "__version__ = '2.11.0+cpu'; git_version = ''; cuda = None"
@@ -68,6 +69,15 @@ def test_an_adapter_that_cannot_be_built_or_kept_is_a_problem(tmp_path):
     report = examine(torch | {"DARN_CACHE_DIR": write(tmp_path / "file", "") / "cache"})
     assert "cannot be written" in details(report, "warning")["cache"]
     assert "set DARN_CACHE_DIR" in details(report, "problem")["adapter"]
+
+
+def test_a_cache_that_holds_the_adapter_need_not_be_writable(tmp_path, monkeypatch):
+    torch = _torch_build.Torch(tmp_path, "2.11.0a0", "", "13.0")
+    monkeypatch.setenv("DARN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(_build, "_make_writable", lambda *_: False)  # a folder's mode does not stop root
+    assert _doctor._cache(torch).status == "warning"
+    write(tmp_path / _torch_build._file_name(torch, "adapter", *_torch_build._adapter_files()), "")
+    assert _doctor._cache(torch).status == "ok"
 
 
 @pytest.mark.parametrize(
