@@ -16,6 +16,7 @@
 #include <darn/darn.hpp>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <random>
 #include <thread>
 #include <vector>
@@ -126,6 +127,19 @@ struct Resources {
   long resident_mib;
 };
 
+// Also prints what they refer to, which tells the driver's from darn's.
+long count_descriptors() {
+  std::map<std::string, long> by_target;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    ++by_target[std::filesystem::read_symlink(entry)];
+  long all = 0;
+  for (const auto& [target, count] : by_target) {
+    std::printf("  %ld open on %s\n", count, target.c_str());
+    all += count;
+  }
+  return all;
+}
+
 // The blocks of all workers come to about the limit, on average.
 Resources churn(double seconds, size_t limit) {
   const auto end = Clock::now() + std::chrono::milliseconds(static_cast<long>(1000 * seconds));
@@ -140,8 +154,7 @@ Resources churn(double seconds, size_t limit) {
   malloc_trim(0);
   long mapped = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident;
-  const Resources held{static_cast<long>((total - free) >> 20),
-                       std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}),
+  const Resources held{static_cast<long>((total - free) >> 20), count_descriptors(),
                        resident * getpagesize() >> 20};
   std::printf("after %g s: %ld MiB on the device, %ld descriptors, %ld MiB resident\n", seconds,
               held.device_mib, held.descriptors, held.resident_mib);
