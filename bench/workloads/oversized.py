@@ -42,7 +42,7 @@ def now() -> float:
     return time.perf_counter()
 
 
-class Stopwatch(TrainerCallback):
+class Stopwatch(TrainerCallback):  # type: ignore[misc]
     def __init__(self) -> None:
         self.seconds: list[float] = []
 

@@ -43,7 +43,7 @@ def load() -> None:
 
 
 def preload_if_late(environment: dict[str, str]) -> None:
-    """Tools such as compute-sanitizer load the driver before Python starts, in this process and so in the job's too."""
+    """Tools such as compute-sanitizer load the driver before Python starts, here and in the job."""
     if _find_driver() is not None and not _is_loaded() and not _is_turned_off():
         environment["LD_PRELOAD"] = ":".join(filter(None, [_TAP, environment.get("LD_PRELOAD")]))
 

@@ -3,11 +3,11 @@
 namespace darn::core {
 
 DeviceParts::DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordinal, std::size_t total_bytes,
-                         const Settings& device_settings, Shared& process)
+                         Settings device_settings, Shared& process)
     : driver(std::move(device)),
       ordinal(device_ordinal),
       name(driver->name()),
-      settings(device_settings),
+      settings(std::move(device_settings)),
       timeline(*driver, settings.hand_over),
       events(ordinal),
       lock{process.gate, events, settings.check},

@@ -23,7 +23,7 @@ struct Shared {
 // it here, so there are no cycles between them. docs/design.md has a picture.
 struct DeviceParts {
   DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordinal, std::size_t total_bytes,
-              const Settings& device_settings, Shared& process);
+              Settings device_settings, Shared& process);
   ~DeviceParts();  // the device must be idle
   DeviceParts(const DeviceParts&) = delete;
   DeviceParts& operator=(const DeviceParts&) = delete;

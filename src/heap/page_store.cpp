@@ -73,7 +73,8 @@ Result<std::vector<Page>> PageStore::create_and_map(Range range, std::size_t pag
   Status status;
   for (Address at = range.begin; at < range.end && status.ok(); at += page_size) {
     const Range home = Range::sized(at, page_size).within(range);
-    if (admit_ && !(status = admit_(range.end - at)).ok()) break;
+    if (admit_) status = admit_(range.end - at);
+    if (!status.ok()) break;
     Result<PageHandle> handle = create_unmapped(home.size());
     if (handle.ok()) pages.push_back({home, *handle});
     status = handle.take_status();

@@ -310,9 +310,9 @@ TEST(Overflow, WarnsAJobWithoutStepsAfterAWhileAndThenServesItWarm) {
 TEST(Overflow, ServesManyThreadsWithinItsLimit) {
   Rig rig(with("overflow:256MiB"), kSmallCard);
   rig.allocate(120 * kMiB);
-  std::vector<std::jthread> threads;
-  for (std::size_t i = 0; i < 4; ++i) {
-    threads.emplace_back([&, i, stream = rig.vouched_stream()] {
+  std::vector<std::jthread> threads(4);
+  for (std::size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([&, i, stream = rig.vouched_stream()] {
       for (std::size_t round = 0; round < 30; ++round) {
         rig.free(rig.allocate_busy((10 + (round + i) % 7 * 2) * kMiB, stream));
         if (round % 10 == i) must(rig.device().reclaimer.trim());

@@ -494,7 +494,8 @@ class CudaDevice final : public DriverDevice {
     properties.location = {static_cast<CUmemLocationType>(kHostNode), nearest};
     Result<PageHandle> page = create(size, properties);
     for (int node = 0; !page.ok() && is_numa_node(node); ++node) {
-      if ((properties.location.id = node) == nearest) continue;
+      if (node == nearest) continue;
+      properties.location.id = node;
       if (Result<PageHandle> further = create(size, properties); further.ok()) return further;
     }
     return page;
