@@ -23,8 +23,8 @@ DARN_API const char* darn_version(void) DARN_NOEXCEPT;
 DARN_API const char* darn_last_error(void) DARN_NOEXCEPT;
 
 /* Applies settings such as "strategy:segments,limit:80%" on top of those in DARN_CONFIG. It does not touch
- * the driver. Once a call that needs the driver has been made, only `limit`, `headroom`, `plain_blocks` and
- * `plain_graphs` can still change. */
+ * the driver. Once a call that needs the driver has been made, only `limit`, `headroom`, `overflow`,
+ * `plain_blocks` and `plain_graphs` can still change. */
 DARN_API darn_status darn_configure(const char* settings) DARN_NOEXCEPT;
 
 /* Calls `visit` with each setting in force, as darn_configure() would read it. It does not touch the driver.
