@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from environments import BACKEND, create
+from environments import BACKEND, RELEASES, create
 from manual import examples
 from processes import ON_HOST, ROOT, TRACES, output, run, write
 
@@ -49,8 +49,9 @@ def pkg_config(prefix):
     )
 
 
+@pytest.mark.parametrize("torch", RELEASES, ids=lambda release: release or "installed")
 @pytest.mark.parametrize("source", ["*.whl", "git"])  # both come from the sdist
-def test_replay_and_torch_run_in_a_new_environment(source, distributions, tmp_path):
+def test_replay_and_torch_run_in_a_new_environment(source, torch, distributions, tmp_path):
     if source == "git":
         clone = tmp_path / "repository"
         shutil.unpack_archive(next(distributions.glob("*.tar.gz")), tmp_path)
@@ -59,10 +60,10 @@ def test_replay_and_torch_run_in_a_new_environment(source, distributions, tmp_pa
         do("git", "add", ".", cwd=clone)
         do("git", "-c", "user.name=darn", "-c", "user.email=", "commit", "-m", "Import", cwd=clone)
     wanted = f"git+{clone.as_uri()}" if source == "git" else next(distributions.glob(source))
-    darn = create(tmp_path / "env", wanted, env={"CMAKE_ARGS": QUICK}) / "darn"
+    darn = create(tmp_path / "env", wanted, torch, env={"CMAKE_ARGS": QUICK}) / "darn"
     assert "times live" in do(darn, "replay", TRACES[0], cwd=tmp_path)
     assert "host memory" in do(darn, "info", env=ON_HOST, cwd=tmp_path)
-    if not importlib.util.find_spec("torch"):
+    if not (torch or importlib.util.find_spec("torch")):
         pytest.skip("the rest needs torch")
     cache = {"DARN_CACHE_DIR": tmp_path / "cache"}
     assert (

@@ -10,10 +10,8 @@ import zipfile
 
 import pytest
 
-from environments import BACKEND, create
+from environments import BACKEND, RELEASES, create
 from processes import ON_HOST, ROOT, error, output, run
-
-RELEASES = [None, *os.environ.get("DARN_TEST_TORCH", "").split()]
 
 
 @pytest.fixture(scope="module")

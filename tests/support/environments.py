@@ -1,12 +1,14 @@
 """New virtual environments with darn and torch in them."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
 from processes import output, run
 
 BACKEND = "import torch; print(torch.cuda.get_allocator_backend())"
+RELEASES = [None, *os.environ.get("DARN_TEST_TORCH", "").split()]  # None is the torch installed here
 
 
 def create(folder, darn, torch=None, env=None):
