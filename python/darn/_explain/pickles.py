@@ -6,6 +6,7 @@ and short strings, and none of the file's own containers.
 """
 
 import contextlib
+import dataclasses
 import faulthandler
 import io
 import math
@@ -22,7 +23,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .recording import Recording
+from .recording import Block, Recording
 from .snapshots import from_snapshot
 from .words import printable
 
@@ -50,7 +51,8 @@ def load_snapshot(data: bytes, device: int | None) -> Recording:
     context = multiprocessing.get_context("fork")
     try:
         with ProcessPoolExecutor(1, context, _start_child, (data,)) as child:
-            return child.submit(_load, device).result()
+            recording, blocks = child.submit(_load, device).result()
+        return dataclasses.replace(recording, blocks=list(map(Block._make, blocks)))
     except BrokenProcessPool:
         raise ValueError(
             "the pickle is damaged: reading it crashed, or was stopped for taking too much time or memory"
@@ -80,11 +82,13 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _load(device: int | None) -> Recording:
+def _load(device: int | None) -> tuple[Recording, list[tuple[object, ...]]]:
+    """The blocks go back apart, as plain tuples, because named ones are several times slower to pickle."""
     with _limited(_TO_UNPICKLE):
         snapshot = _unpickle(_inherited)
     with _limited(_TO_CONVERT):
-        return from_snapshot(snapshot, device)
+        recording = from_snapshot(snapshot, device)
+    return dataclasses.replace(recording, blocks=[]), list(map(tuple, recording.blocks))
 
 
 @contextlib.contextmanager

@@ -31,9 +31,12 @@ def from_snapshot(snapshot: object, device: int | None) -> Recording:
 
 def _number(entry: Entry, key: str, default: int | None = None) -> int:
     value = entry[key] if default is None else entry.get(key, default)
-    if type(value) is not int or not -(1 << 63) <= value < 1 << 64 or (value < 0 and "size" in key):
-        raise TypeError(f"a '{key}' is not a number in range")
-    return value % (1 << 64)
+    if type(value) is int:
+        if 0 <= value < 1 << 64:
+            return value
+        if -(1 << 63) <= value < 0 and "size" not in key:
+            return value + (1 << 64)
+    raise TypeError(f"a '{key}' is not a number in range")
 
 
 class _Stacks:
