@@ -15,6 +15,13 @@ Subject subject_of(const Arena& arena, Range requested) DARN_LOCKED {
   return {requested, arena.stream.handle, arena.pool->id};
 }
 
+void give_back_card_part(BlockRecord& record, Epoch freed_in) {
+  const Taken part = std::exchange(record.on_card, {});
+  if (part.block == nullptr) return;
+  const Guard guard(part.arena->lock);
+  part.arena->space->give(part.block, freed_in);
+}
+
 }  // namespace
 
 BlockRecord& BlockLedger::record_for(Arena& arena, Block& block) {
@@ -134,6 +141,8 @@ Arena* BlockLedger::free(const Call& call, Address address, std::size_t* size) {
 
   BlockRecord& record = at->second;
   graphs_.keep_if_used(*arena, *recorded, record.first_graph);
+  if (const Taken part = record.on_card; part.block != nullptr)
+    graphs_.keep_if_used(*part.arena, *part.block, record.first_graph);
   call.events().emit(DARN_ACTION_FREE, subject, call.context, record.context);
   if (checker_ != nullptr) checker_->check_free(*recorded, call.stack);
   if (record.uses.empty()) {
@@ -166,6 +175,8 @@ void BlockLedger::finish_free(const Call& call, Block* block, Records::iterator 
   record.uses.clear();
   if (checker_ != nullptr && checker_->hold(*block)) return;
   Arena& arena = *record.arena;
+  const Epoch freed_in = is_clean || arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
+  give_back_card_part(record, freed_in);
   record.exported.reset();
   call.events().emit(DARN_ACTION_FREE_FINISHED,
                      subject_of(arena, Range::sized(block->address, block->requested)), context,
@@ -179,8 +190,7 @@ void BlockLedger::finish_free(const Call& call, Block* block, Records::iterator 
     records_.erase(at);
   }
   Guard guard(arena.lock);
-  const bool overdrawn = make_idle(
-      arena, *block, is_clean || arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now());
+  const bool overdrawn = make_idle(arena, *block, freed_in);
   guard.unlock();
   if (overdrawn) arenas_.settle();
 }
@@ -210,6 +220,19 @@ void BlockLedger::hold_offer(Address address, std::shared_ptr<const PagesHandle>
   with_live(address, [&](Arena& arena, Block& block) DARN_REQUIRES(device_lock, arena.lock) {
     record_for(arena, block).exported = std::move(offer);
   });
+}
+
+void BlockLedger::hold_card_part(Address address, Taken part) {
+  with_live(address, [&](Arena& arena, Block& block)
+                         DARN_REQUIRES(device_lock, arena.lock) { record_for(arena, block).on_card = part; });
+}
+
+std::vector<Taken> BlockLedger::card_parts() const {
+  std::vector<Taken> parts;
+  for (const auto& [block, record] : records_) {
+    if (record.on_card.block != nullptr) parts.push_back(record.on_card);
+  }
+  return parts;
 }
 
 void BlockLedger::mark_live_blocks(std::int64_t graph) {
@@ -280,7 +303,10 @@ void BlockLedger::forget_uses(const Pool& pool) {
 }
 
 void BlockLedger::forget_everything() {
-  for (auto& [block, record] : std::exchange(records_, {})) lock_.events.drop(std::move(record.context));
+  for (auto& [block, record] : std::exchange(records_, {})) {
+    lock_.events.drop(std::move(record.context));
+    give_back_card_part(record, kClean);
+  }
   for (const auto& arena : arenas_.all()) {
     const Guard guard(arena->lock);
     std::vector<Block*> active;

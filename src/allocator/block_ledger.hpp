@@ -15,13 +15,14 @@
 
 namespace darn::core {
 
-// Extra state for a block that has recorded uses or a context, or that is exported, checked or may be in a
-// graph. Most blocks have no record. One that has is never freed on the warm path.
+// Extra state for a block that has recorded uses or a context, or that is exported, checked, mixed or may be
+// in a graph. Most blocks have no record. One that has is never freed on the warm path.
 struct BlockRecord {
   Arena* arena = nullptr;
   std::vector<StreamUse> uses;  // on other streams
   Context context;
   std::shared_ptr<const PagesHandle> exported;
+  Taken on_card;                 // see Note [Mixed blocks]
   std::int64_t first_graph = 0;  // the first that was captured while the block was live
   bool is_ordered = false;       // it waits in its arena's ordered_frees
   bool uses_finished = false;
@@ -79,6 +80,10 @@ class BlockLedger {
 
   // If a live block starts at `address`, it keeps `offer` alive until it becomes idle.
   void hold_offer(Address address, std::shared_ptr<const PagesHandle> offer) DARN_LOCKED;
+
+  // The live block at `address` keeps `part` until it becomes idle. card_parts() lists all that are kept.
+  void hold_card_part(Address address, Taken part) DARN_LOCKED;
+  std::vector<Taken> card_parts() const DARN_LOCKED;
 
   // Sets BlockRecord::first_graph, unless it is set, for every live block outside the frozen pools, because
   // `graph` may use those blocks. See Note [Memory that graphs use].

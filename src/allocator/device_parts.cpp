@@ -31,10 +31,15 @@ DeviceParts::DeviceParts(std::unique_ptr<DriverDevice> device, int device_ordina
       waits(ledger, reclaimer, hand_over, timeline, checker.get(), settings),
       sleeper(lock, pools, reclaimer, exporter, warm, graphs, budget, timeline) {}
 
+// The overflow pool goes first, because its views may map pages of the default pool.
 DeviceParts::~DeviceParts() {
-  const Call call(lock);
-  ledger.forget_everything();
-  for (auto& [key, pool] : pools.all()) pool.detach_memories(call);
+  for (const bool on_host : {true, false}) {
+    const Call call(lock);
+    ledger.forget_everything();
+    for (auto& [key, pool] : pools.all()) {
+      if (is_overflow(pool.id) == on_host) pool.detach_memories(call);
+    }
+  }
 }
 
 }  // namespace darn::core

@@ -4,6 +4,7 @@
 
 #include "base/system.hpp"
 #include "base/text.hpp"
+#include "pools/mixed_block.hpp"
 
 namespace darn::core {
 
@@ -76,6 +77,17 @@ Result<Pool*> Overflow::pool_for(Call& call, std::size_t size) {
     pool.attach_memory(std::move(heap));
   }
   return pool_ = &pool;
+}
+
+Taken Overflow::use_rest_of_card(Call& call, Taken& on_host) {
+  Pool& usual = pools_.default_pool();
+  if (usual.heap() == nullptr) return {};
+  Arena& arena = usual.arena_for(*usual.heap(), on_host.arena->stream);
+  const KeepAlive keep(arena);
+  call.margin = margin();
+  const Taken on_card = mix_with_card(call, *pool_->heap(), on_host, *usual.heap(), arena);
+  call.margin = 0;
+  return on_card;
 }
 
 Usage Overflow::usage() const {

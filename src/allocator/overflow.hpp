@@ -24,7 +24,7 @@ namespace darn::core {
 //   1. On the card, leaving a margin free. A job that overflows runs with a full card, and the driver still
 //      needs memory to load kernels. Once host pages exist, recovery waits for the device only if that could
 //      serve the request, because the rest of the step's requests will be refused too.
-//   2. On the host.
+//   2. On the host, together with what is left of the card; see Note [Mixed blocks].
 //   3. On the card again, exactly as without overflow. So the setting never makes a request fail.
 
 // Owns the host pages of one device, and tells the user when they are used.
@@ -43,6 +43,9 @@ class Overflow {
   bool is_on() const DARN_LOCKED { return limit_ > 0; }
   std::size_t margin() const;                                        // for a request's first attempt
   Result<Pool*> pool_for(Call& call, std::size_t size) DARN_LOCKED;  // creates the pool if it is new
+
+  // For a block that the pool has just given out; see mix_with_card().
+  Taken use_rest_of_card(Call& call, Taken& on_host) DARN_LOCKED;
 
   // Thread-safe.
   bool was_used() const { return was_used_.load(std::memory_order_acquire); }

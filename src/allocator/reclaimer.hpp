@@ -8,12 +8,6 @@
 
 namespace darn::core {
 
-// A block that has been taken from an arena, and is not yet live.
-struct Taken {
-  Arena* arena = nullptr;
-  Block* block = nullptr;
-};
-
 // Gives a device's idle memory back to the driver: when the program trims, when a strategy does not keep it,
 // and when a request or another library has run out.
 class Reclaimer {

@@ -8,13 +8,18 @@ namespace darn::core {
 namespace {
 
 // Following a heap's stranded bytes at every call would slow the warm path. So they are counted when someone
-// asks, and their peaks and totals are those of such moments.
+// asks, and their peaks and totals are those of such moments. The card's part of a mixed block counts too,
+// because it is neither live nor within a trim's reach.
 void count_stranded(DeviceParts& device) DARN_LOCKED {
   darn_stats& stats = device.budget.stats();
   for (const Zone zone : {Zone::kLarge, Zone::kSmall}) {
     Space::SplitHoles now;
     for (const auto& [key, pool] : device.pools.all()) {
       if (pool.heap() != nullptr && !is_overflow(pool.id)) pool.heap()->add_stranded(zone, now);
+    }
+    if (zone == Zone::kLarge && device.overflow.was_used()) {
+      for (const Taken part : device.ledger.card_parts())
+        now.bytes += static_cast<std::int64_t>(part.block->size);
     }
     set_current(stats.split_holes, zone == Zone::kSmall, now.count);
     set_current(stats.split_hole_bytes, zone == Zone::kSmall, now.bytes);
@@ -166,6 +171,9 @@ Snapshot take_snapshot(DeviceParts& device, std::optional<darn_pool_id> id, bool
   };
   for (const auto& [key, pool] : device.pools.all()) {
     if (!id || key == key_of(*id)) lay_out(pool, device.ordinal, describe, snapshot.segments);
+  }
+  if (!id || is_default(*id)) {
+    for (const Taken part : device.ledger.card_parts()) snapshot.segments.push_back(lay_out_unused(part));
   }
   std::ranges::sort(snapshot.segments, {},
                     [](const SegmentLayout& layout) { return layout.segment.address; });

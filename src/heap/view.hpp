@@ -15,6 +15,9 @@ namespace darn::core {
 // The device lock guards it, except for leave(), which a warm free calls under only its arena's lock. That is
 // why `users` and `freed_in` are atomic. A sleeve has one block, and the free of that block may also read
 // `runs` and clear `is_sleeve`.
+//
+// The view of a mixed block is the exception: its `runs` are the block's pieces, and its `slots` also map
+// pages of another heap. See Note [Mixed blocks].
 struct View {
   struct Run {
     Range home;       // whole pages that are consecutive in the heap
@@ -78,7 +81,7 @@ struct View {
   std::vector<Slot> slots;  // those still mapped
   std::uint64_t last_used = 0;
   bool is_sleeve = false;  // see Note [Sleeves]
-  bool partial = false;    // some slot is gone, so it serves no new block
+  bool partial = false;    // it does not map all of its runs, so it serves no new block
   std::atomic<std::uint32_t> users{0};
   std::atomic<Epoch> freed_in{kClean};
 };

@@ -123,10 +123,28 @@ void ViewCache::add(PlannedView planned, Address base, Block& block, Address bor
   }
   for (std::size_t i = 0; i < view.runs.size(); ++i) {
     view.runs[i].address += base;
-    if (i + 1 < view.runs.size()) seams_.emplace(view.runs[i].home.end, Seam{&view, i});
+    if (i + 1 < view.runs.size() && !view.partial) seams_.emplace(view.runs[i].home.end, Seam{&view, i});
   }
   mappings_ += view.slots.size();
-  recipes_.add(view, block.range(), born);
+  if (!view.partial) recipes_.add(view, block.range(), born);
+}
+
+// The first run reaches back to the view's start, so that every address of the view has a home.
+Block* ViewCache::add_for_one(Space& space, Block* block, PlannedView planned, Address base,
+                              std::size_t offset, Epoch now) {
+  View& view = *planned.view;
+  view.partial = true;
+  std::vector<Range> pieces =
+      block->view == nullptr ? std::vector{block->range()} : block->view->homes_of(block->range());
+  for (const Range piece : pieces) {
+    const Range home{piece.begin - (view.runs.empty() ? offset : 0), piece.end};
+    view.runs.push_back({home, view.mapped().end});
+  }
+  std::ranges::sort(pieces);
+  space.give(block, now);
+  Block* moved = space.take_stitched(view, offset, pieces);
+  add(std::move(planned), base, *moved, 0);
+  return moved;
 }
 
 void ViewCache::lengthen(View& sleeve, std::span<const Page> pages) {
@@ -163,6 +181,14 @@ void ViewCache::evict(Epoch finished, double target_load, std::size_t enough_map
     views_.erase(views_.begin() + static_cast<std::ptrdiff_t>(i));
   }
   if (!evicted.empty()) forget_partial();
+}
+
+void ViewCache::evict_partial(Epoch finished, Disposal& disposal) {
+  std::erase_if(views_, [&](const std::unique_ptr<View>& view) {
+    if (!view->partial || !view->is_unused(finished)) return false;
+    remove(*view, disposal);
+    return true;
+  });
 }
 
 void ViewCache::redate(Epoch freed_in) {
@@ -208,8 +234,8 @@ void ViewCache::clear(Disposal& disposal) {
 void ViewCache::remove_aliases(Range home, Disposal& disposal) {
   bool changed = false;
   for (const std::unique_ptr<View>& view : views_) {
-    if (std::ranges::none_of(view->runs, [&](const View::Run& run) { return run.home.overlaps(home); }))
-      continue;
+    const auto overlaps = [&](const View::Run& run) { return run.home.overlaps(home); };
+    if (!view->partial && std::ranges::none_of(view->runs, overlaps)) continue;
     changed = changed || !view->partial;
     remove_slots(*view, home, disposal);
   }
@@ -226,7 +252,7 @@ void ViewCache::remove_slots(View& view, Range home, Disposal& disposal) {
 }
 
 void ViewCache::remove(View& view, Disposal& disposal) {
-  remove_slots(view, pages_.addresses(), disposal);
+  remove_slots(view, {0, UINTPTR_MAX}, disposal);
   disposal.addresses.push_back(view.addresses);
   by_address_.erase(view.addresses.begin);
   bytes_ -= view.addresses.size();

@@ -52,6 +52,11 @@ class ViewCache {
   Block* take_new(Space& space, std::span<const Range> pieces, PlannedView& planned) const;
   void add(PlannedView planned, Address base, Block& block, Address born);
 
+  // Moves a taken block to `offset` in a view that the caller has mapped at `base`, and that serves no other
+  // block. The block keeps its memory, whichever pages the view maps. Returns the block that replaces it.
+  Block* add_for_one(Space& space, Block* block, PlannedView planned, Address base, std::size_t offset,
+                     Epoch now);
+
   // Records pages that the caller has mapped at the end of a sleeve.
   void lengthen(View& sleeve, std::span<const Page> pages);
 
@@ -65,6 +70,7 @@ class ViewCache {
   // dozen mappings and twice as many as the newest view, or once the cache is 1/8 below its limits.
   void evict_some(Epoch finished, Disposal& disposal);
   void evict_all(Epoch finished, Disposal& disposal) { evict(finished, 0, SIZE_MAX, disposal); }
+  void evict_partial(Epoch finished, Disposal& disposal);
 
   // For views that work may have used since their blocks were freed, as a graph's replay does.
   void redate(Epoch freed_in);

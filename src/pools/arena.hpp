@@ -155,4 +155,10 @@ struct alignas(64) Arena {
   }
 };
 
+// A block that has been taken from an arena, and is not live.
+struct Taken {
+  Arena* arena = nullptr;
+  Block* block = nullptr;
+};
+
 }  // namespace darn::core

@@ -136,6 +136,35 @@ Result<Block*> HeapMemory::lend(Call& call, Arena& arena, std::size_t requested)
   return commit(call, arena, std::move(planned));
 }
 
+std::size_t HeapMemory::lack(const Call& call, Arena& arena, std::size_t size) {
+  const Plan planned = with_commons(arena, size, Effort::kUtmost, [&](Space& space) DARN_LOCKED {
+    return Plan{.growth = size - plan_stitch(space, heap_.pages(), size, Effort::kUtmost).bytes};
+  });
+  return less(planned.growth, round_down(services_.budget.room(call.margin), kGranule));
+}
+
+void HeapMemory::leave_partner() {
+  if (partner_ != nullptr) std::exchange(partner_, nullptr)->partner_ = nullptr;
+}
+
+// Each such view is evicted as soon as possible, because no other block can use it.
+Result<Block*> HeapMemory::move_onto(Call& call, Taken taken, std::vector<Page> pages, std::size_t offset,
+                                     HeapMemory& other) {
+  partner_ = &other;
+  other.partner_ = this;
+  if (turn() == Turn::kFree) {
+    Disposal disposal;
+    heap_.views().evict_partial(services_.timeline.finished(services_.timeline.now()), disposal);
+    release(call, {}, std::move(disposal));
+  }
+  PlannedView planned{std::make_unique<View>(), std::move(pages)};
+  for (const Page& page : planned.pages) planned.view->addresses.end += page.home.size();
+  DARN_LET(base, map_in_view(call, *planned.view, planned.pages));
+  const Guard guard(taken.arena->lock);
+  return heap_.views().add_for_one(*taken.arena->space, taken.block, std::move(planned), base, offset,
+                                   services_.timeline.now());
+}
+
 // Each round makes more effort than the one before, and is skipped if it asks for no less than was refused.
 Result<Block*> HeapMemory::grow(Call& call, Arena& arena, std::size_t requested) {
   const std::size_t size = round_up(requested, kAlignment);
@@ -332,16 +361,17 @@ void HeapMemory::redate() {
 }
 
 void HeapMemory::await_releases(Call& call) {
-  poll_for(call, Clock::duration::max(), [this]() DARN_LOCKED { return turn_ != Turn::kRelease; });
+  poll_for(call, Clock::duration::max(), [this]() DARN_LOCKED { return turn() != Turn::kRelease; });
 }
 
 // Gives pages back to the driver. `wholes` are ranges of whole pages that the caller has already cut out of
 // their spaces. `disposal` may already hold evicted views, which are unmapped in the same step.
 void HeapMemory::release(Call& call, const std::vector<Range>& wholes, Disposal disposal) {
-  DARN_DCHECK(turn_ == Turn::kFree);
+  DARN_DCHECK(turn() == Turn::kFree);
   std::vector<Range> reserved;
   for (const Range whole : wholes) {
     heap_.views().remove_aliases(whole, disposal);
+    if (partner_ != nullptr) partner_->heap_.views().remove_aliases(whole, disposal);
     heap_.pages().claim(whole);
     for (const Page& page : heap_.pages().remove(whole, disposal)) {
       if (page.state != Page::State::kReleased) {
@@ -362,7 +392,7 @@ void HeapMemory::release(Call& call, const std::vector<Range>& wholes, Disposal 
 }
 
 Status HeapMemory::release_idle(Call& call, TrimScope /*scope*/) {
-  if (turn_ != Turn::kFree) return {};
+  if (turn() != Turn::kFree) return {};
   Disposal disposal;
   heap_.views().evict_all(services_.timeline.finished(), disposal);
   std::vector<Range> wholes;
@@ -384,7 +414,7 @@ Status HeapMemory::release_idle(Call& call, TrimScope /*scope*/) {
 
 // Each call unmaps only a few views, so that no request waits long. Each new view brings another call.
 void HeapMemory::evict_views(Call& call) {
-  if (turn_ != Turn::kFree) return;
+  if (turn() != Turn::kFree) return;
   Disposal disposal;
   heap_.views().evict_some(services_.timeline.finished(services_.timeline.now()), disposal);
   release(call, {}, std::move(disposal));

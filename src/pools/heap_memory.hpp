@@ -15,7 +15,8 @@ namespace darn::core {
 // and claims their addresses. The step then calls the driver, and takes the lock again to commit or to undo.
 //
 // Any number of growths and stitches can be under way in a heap, but only one release, which `turn_` records.
-// That is because a page must not be released while another thread is still unmapping a view of it.
+// That is because a page must not be released while another thread is still unmapping a view of it. For the
+// same reason two heaps take turns with each other once a view of one has mapped pages of the other.
 
 // Note [Sleeping without the lock]
 //
@@ -68,6 +69,15 @@ class HeapMemory final : public PoolMemory {
   const ViewCache& views() const DARN_LOCKED { return heap_.views(); }
   void evict_views(Call& call) DARN_LOCKED;
 
+  // These serve Note [Mixed blocks]. lack() is the part of `size` that neither the arena's holes, the commons
+  // nor new pages can give. move_onto() moves a taken block to `offset` in a new view of `pages`, some of
+  // which are `other`'s; after a failure the block is unchanged. The two heaps are partners from then on,
+  // until leave_partner(), which must come before either is destroyed.
+  std::size_t lack(const Call& call, Arena& arena, std::size_t size) DARN_LOCKED;
+  void leave_partner() DARN_LOCKED;
+  Result<Block*> move_onto(Call& call, Taken taken, std::vector<Page> pages, std::size_t offset,
+                           HeapMemory& other) DARN_LOCKED;
+
   // Extends the device's present list of peers to everything that is mapped, or is being mapped.
   Status grant_access_again() DARN_LOCKED;
 
@@ -85,6 +95,9 @@ class HeapMemory final : public PoolMemory {
   }
   Range releasable_part(const Space& space, const Block& hole) const override DARN_LOCKED;
 
+  Turn turn() const DARN_LOCKED {
+    return turn_ == Turn::kFree && partner_ != nullptr ? partner_->turn_ : turn_;
+  }
   Status change_pages(Call& call, const std::function<Status()>& calls) DARN_LOCKED;
   Change change_of(Range pages, bool grew) const DARN_LOCKED;
   Growth choose_growth(std::size_t size, const Plan& plan, Effort effort) DARN_LOCKED;
@@ -112,6 +125,7 @@ class HeapMemory final : public PoolMemory {
   const bool least_memory_;
   Heap heap_ DARN_DEVICE_STATE;
   Turn turn_ DARN_DEVICE_STATE = Turn::kFree;
+  HeapMemory* partner_ DARN_DEVICE_STATE = nullptr;  // the heap with which it has shared a view
   std::uint64_t peer_changes_ DARN_DEVICE_STATE = 0;
   std::size_t sleeping_bytes_ DARN_DEVICE_STATE = 0;
 };

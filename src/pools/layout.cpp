@@ -41,4 +41,13 @@ void lay_out(const Pool& pool, int device, const DescribeBlock& describe, std::v
   }
 }
 
+SegmentLayout lay_out_unused(Taken taken) {
+  return {{.struct_size = sizeof(darn_segment_info),
+           .address = taken.block->address,
+           .size = taken.block->size,
+           .stream = to_pointer(static_cast<Address>(taken.arena->stream.handle)),
+           .pool = taken.arena->pool->id,
+           .device = taken.arena->device}};
+}
+
 }  // namespace darn::core

@@ -20,4 +20,7 @@ using DescribeBlock = std::function<darn_block_info(const Arena&, const Block&)>
 void lay_out(const Pool& pool, int device, const DescribeBlock& describe,
              std::vector<SegmentLayout>& out) DARN_LOCKED;
 
+// A taken block of a heap, which lay_out() leaves out, as a segment without blocks.
+SegmentLayout lay_out_unused(Taken taken) DARN_LOCKED;
+
 }  // namespace darn::core

@@ -21,6 +21,7 @@ void Pool::attach_memory(std::unique_ptr<SegmentMemory> segments) {
 void Pool::detach_memories(const Call& call) {
   DARN_DCHECK(holders == 0);
   for (PoolMemory* memory : std::exchange(memories_, {})) memory->drop_arenas();
+  if (heap_ != nullptr) heap_->leave_partner();
   call.events().drop(std::move(heap_));
   call.events().drop(std::move(segments_));
 }

@@ -99,6 +99,19 @@ void stitch_in_overflow(Scene& s) {
   growing_stitch(s);
 }
 
+// The second block's view evicts the first's.
+void mixed_block(Scene& s) {
+  s.hold(96 * kMiB);
+  s.rig.free(s.rig.allocate_busy(48 * kMiB));
+  must(s.rig.device().timeline.synchronize());
+  s.operation = [&] { return s.request(48 * kMiB); };
+}
+
+void trim_after_mixed_block(Scene& s) {
+  mixed_block(s);
+  s.operation = [&] { return s.rig.device().reclaimer.trim(); };
+}
+
 void trim_of_overflow(Scene& s) {
   s.hold(126 * kMiB);
   s.rig.free(s.rig.allocate_busy(12 * kMiB));
@@ -235,6 +248,8 @@ INSTANTIATE_TEST_SUITE_P(
         Scenario{"Recovery", "", recovery}, Scenario{"RecoveryOfSegments", "strategy:segments", recovery},
         Scenario{"FirstOverflow", "overflow:64MiB", first_overflow},
         Scenario{"StitchInOverflow", "overflow:64MiB", stitch_in_overflow},
+        Scenario{"MixedBlock", "overflow:64MiB", mixed_block},
+        Scenario{"TrimAfterMixedBlock", "overflow:64MiB", trim_after_mixed_block},
         Scenario{"TrimOfOverflow", "overflow:64MiB", trim_of_overflow}, Scenario{"Trim", "", trim},
         Scenario{"TrimOfSegments", "strategy:segments", trim}, Scenario{"Restore", "", restore},
         Scenario{"Sleep", "", sleep}, Scenario{"Wake", "", wake}, Scenario{"PeerAccess", "", peer_access},

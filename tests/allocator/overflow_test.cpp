@@ -35,15 +35,15 @@ Settings on_machine(Settings settings, const std::unique_ptr<Rig>& rig, HostMemo
 
 TEST(Overflow, ServesWhatTheCardOrTheLimitRefuses) {
   for (const char* settings :
-       {"overflow:64MiB", "overflow:64MiB,strategy:segments", "overflow:50%,limit:110MiB"}) {
+       {"overflow:64MiB", "overflow:64MiB,strategy:segments", "overflow:50%,limit:126MiB"}) {
     Rig rig(with(settings), kSmallCard);
-    EXPECT_FALSE(rig.gpu.is_on_host(rig.allocate_busy(100 * kMiB)));
+    EXPECT_FALSE(rig.gpu.is_on_host(rig.allocate_busy(120 * kMiB)));
     EXPECT_TRUE(rig.gpu.is_on_host(rig.allocate_busy(40 * kMiB)));
     const darn_stats stats = rig.stats();
-    EXPECT_EQ(rig.reserved(), 100 * kMiB);
+    EXPECT_EQ(rig.reserved(), 120 * kMiB);
     EXPECT_EQ(stats.overflow_bytes.current, 40 * kMiB);
     EXPECT_EQ(stats.overflow_used_bytes, 40 * kMiB);
-    EXPECT_EQ(stats.live_bytes.all.current, 140 * kMiB);
+    EXPECT_EQ(stats.live_bytes.all.current, 160 * kMiB);
     EXPECT_EQ(stats.recoveries, 1);
     EXPECT_EQ(stats.out_of_memory, 0);
     EXPECT_THAT(rig.device().pools.list(), IsEmpty());
@@ -75,7 +75,7 @@ TEST(Overflow, KeepsItsPagesUntilATrimButPrefersTheCard) {
   Rig rig(with("overflow:64MiB"), kSmallCard);
   std::size_t calls = 0;
   for (int step = 0; step < 3; ++step) {
-    const Range most = rig.allocate_busy(100 * kMiB);
+    const Range most = rig.allocate_busy(120 * kMiB);
     const Range rest = rig.allocate_busy(40 * kMiB);
     for (const Range block : {most, rest}) rig.free(block);
     const Range usual = rig.allocate_busy(40 * kMiB);

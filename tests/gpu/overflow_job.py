@@ -1,5 +1,7 @@
-"""Computes the same things on the card and in overflowed blocks, and prints each that gives equal results."""
+"""Computes the same things on the card, on the host and in mixed blocks, and prints whether they are equal."""
 
+import ctypes
+import itertools
 import os
 
 import torch
@@ -12,6 +14,7 @@ import darn
 from darn import _tap
 
 MEMORY_TYPE, HOST, DEVICE = 2, 1, 2
+MIB = 1 << 20
 
 
 @triton.jit
@@ -39,6 +42,17 @@ def cudnn(x):
 def copies(x):
     pinned = torch.empty(x.shape, pin_memory=True).copy_(x.clone(), non_blocking=True)
     return pinned.to("cuda", non_blocking=True).zero_() + x.cpu().cuda() + x[3, 5].item()
+
+
+def copies_across_pages(x):
+    """The driver has other paths for small copies, and chooses by a range's first byte."""
+    flat, parts = x.view(-1), []
+    for seam, reach in itertools.product(range(MIB // 2, len(flat), MIB // 2), (4, 4096, 100_000)):
+        part = flat[seam - reach : seam + reach]
+        parts += [part.cpu(), part.clone().cpu()]
+        part.copy_(parts[-1].flip(0))
+        cuda.call("cuMemsetD32_v2", ctypes.c_uint64(part[reach - 2 :].data_ptr()), 0, ctypes.c_size_t(4))
+    return torch.cat([*parts, flat.cpu()])
 
 
 def dlpack(x):
@@ -91,6 +105,7 @@ def main():
         cublas,
         cudnn,
         copies,
+        copies_across_pages,
         dlpack,
         record_stream,
         in_triton,
@@ -99,14 +114,19 @@ def main():
     ):
         darn.configure("limit:100%")
         expected = use(values.cuda()).cpu()
-        torch._C._cuda_clearCublasWorkspaces()
-        darn.trim()
-        darn.configure("limit:0")
-        x = values.cuda()
-        assert darn.stats()["overflow_used_bytes"] >= x.nbytes
-        assert cuda.attribute(x.data_ptr(), MEMORY_TYPE) == (HOST if _tap.why_absent() else DEVICE)
-        print(use.__name__, torch.equal(use(x).cpu(), expected), flush=True)
-        del x
+        for room in (0, 12 * MIB):
+            torch._C._cuda_clearCublasWorkspaces()
+            darn.trim()
+            before = darn.stats()["reserved_bytes"]
+            darn.configure(f"limit:{before + room if room else 0}")
+            x = values.cuda()
+            stats = darn.stats()
+            assert stats["overflow_used_bytes"] >= x.nbytes
+            assert stats["reserved_bytes"] == before + room
+            kind = HOST if _tap.why_absent() and room == 0 else DEVICE
+            assert cuda.attribute(x.data_ptr(), MEMORY_TYPE) == kind
+            print(use.__name__, torch.equal(use(x).cpu(), expected), flush=True)
+            del x
     distributed.destroy_process_group()
 
 

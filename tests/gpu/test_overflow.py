@@ -15,7 +15,7 @@ def test_libraries_compute_the_same_in_overflowed_blocks():
     job = Path(__file__).with_name("overflow_job.py")
     lines = output(darn("run", "--overflow=2GiB", job, env={"PYTHONPATH": ROOT / "tests/support"}))
     results = [line.split()[1] for line in lines.splitlines() if not line.startswith("NCCL")]
-    assert results == ["True"] * 10, lines
+    assert results == ["True"] * 22, lines
 
 
 def test_the_messages_name_the_users_backward_call_and_state_that_stays(tmp_path):

@@ -101,6 +101,7 @@ std::optional<Model::Live> Model::request(Gpu& gpu, StreamHandle stream, Pool* p
 // The first block on the host must be one that the card would have refused, but for the margin.
 void Model::check_overflow(Gpu& gpu, const Live& block, bool had_host_pages) {
   ++successes_["an overflow"];
+  successes_["a mixed block"] += gpu.fake.bytes_on_host(block.addresses) < block.addresses.size() ? 1 : 0;
   if (block.pool != 0 || block.tag != kNoTag) violation("a block of a pool or a tag has overflowed");
   if (!may_fail_ && !has_failed_ && gpu.fake.host_bytes_in_use() > options_.settings.overflow.bytes)
     violation("darn holds more host pages than it may");

@@ -75,7 +75,7 @@ TEST(Model, AndWithTheTap) {
 }
 
 TEST(Model, AndWithOverflow) {
-  int overflows = 0;
+  std::map<std::string, int> seen;
   for (unsigned seed = 1; seed <= seeds(); ++seed) {
     const auto bytes = random_bytes(seed, 20'000);
     Model::Options options{.injects_failures = seed % 2 == 0};
@@ -84,9 +84,10 @@ TEST(Model, AndWithOverflow) {
     options.settings.overflow = {.bytes = 192 * kMiB};
     Model model(Choices(bytes), options);
     ASSERT_THAT(model.run(), IsEmpty()) << "seed " << seed;
-    overflows += model.successes().contains("an overflow") ? model.successes().at("an overflow") : 0;
+    for (const auto& [what, count] : model.successes()) seen[what] += count;
   }
-  EXPECT_GT(overflows, 100);
+  EXPECT_GT(seen["an overflow"], 100);
+  EXPECT_GT(seen["a mixed block"], 20);
 }
 
 TEST(Model, AndWithBatchedFreesAndATracker) {

@@ -37,7 +37,7 @@ print(json.dumps(darn.stats()))
 @pytest.fixture
 def run_job(tmp_path):
     def run(*options, settings=""):
-        env = {"DARN_CONFIG": f"backend:host,limit:100M,{settings}"}
+        env = {"DARN_CONFIG": f"backend:host,limit:96M,{settings}"}
         return darn("run", *options, write(tmp_path / "job.py", JOB), cwd=tmp_path, env=env)
 
     return run

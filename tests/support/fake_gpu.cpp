@@ -214,8 +214,10 @@ std::size_t FakeGpu::host_bytes_in_use() {
   return host_in_use_;
 }
 
-bool FakeGpu::is_on_host(Range range) {
-  return std::ranges::any_of(physical(range), [](Range bytes) { return bytes.begin >= kHostBytes; });
+std::size_t FakeGpu::bytes_on_host(Range range) {
+  std::size_t sum = 0;
+  for (const Range bytes : physical(range)) sum += bytes.begin >= kHostBytes ? bytes.size() : 0;
+  return sum;
 }
 
 std::size_t FakeGpu::bytes_in_use() {

@@ -68,8 +68,9 @@ class FakeGpu {
   std::vector<std::string> take_complaints();
   std::size_t bytes_in_use();
   std::size_t host_bytes_in_use();
-  bool is_on_host(Range range);  // any of it
-  bool has_graphs();             // that darn has tied something to
+  std::size_t bytes_on_host(Range range);
+  bool is_on_host(Range range) { return bytes_on_host(range) > 0; }
+  bool has_graphs();  // that darn has tied something to
   std::size_t bytes_pinned_by(
       const std::vector<Range>& bytes);              // the size of the card's pages and segments they touch
   std::function<bool()> watch(StreamHandle stream);  // says whether its work so far has finished
