@@ -169,8 +169,10 @@ int main(int count, char** arguments) {
   const double seconds = std::stod(arguments[1]);
   const size_t limit = std::stoull(arguments[2]) << 20;
   kGpu.set_limit(limit);
-  const Resources before =
-      churn(seconds / 30, limit);  // the driver keeps what it takes for streams and kernels
+  // The driver keeps what it takes for streams and kernels, and the descriptors of NVML, which the first
+  // out-of-memory message loads.
+  if (void* block = nullptr; darn_allocate(0, 2 * limit, nullptr, &block) != DARN_OUT_OF_MEMORY) return 1;
+  const Resources before = churn(seconds / 30, limit);
   const Resources after = churn(seconds, limit);
 
   Word wrong = 0;
