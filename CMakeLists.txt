@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(darn VERSION 0.1.0 DESCRIPTION "A GPU memory allocator that stitches its holes" LANGUAGES C CXX)
+project(darn VERSION 0.2.0 DESCRIPTION "A GPU memory allocator that stitches its holes" LANGUAGES C CXX)
 
 option(DARN_TESTS "Build the C++ tests" OFF)
 option(DARN_PYTHON "Build the Python package's native module" OFF)
