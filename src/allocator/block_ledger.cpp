@@ -15,11 +15,14 @@ Subject subject_of(const Arena& arena, Range requested) DARN_LOCKED {
   return {requested, arena.stream.handle, arena.pool->id};
 }
 
-void give_back_card_part(BlockRecord& record, Epoch freed_in) {
-  const Taken part = std::exchange(record.on_card, {});
-  if (part.block == nullptr) return;
-  const Guard guard(part.arena->lock);
-  part.arena->space->give(part.block, freed_in);
+std::size_t size_of(Taken part) { return part.block == nullptr ? 0 : part.block->size; }
+
+// Where the bytes of a block that has a view really lie.
+std::vector<Range> homes_in_use(const View& view, Range block, Taken on_card) {
+  std::vector<Range> homes = view.homes_of({block.begin, block.end - size_of(on_card)});
+  if (const Block* part = on_card.block)
+    std::ranges::copy(homes_of(part->view, part->range()), std::back_inserter(homes));
+  return homes;
 }
 
 }  // namespace
@@ -41,9 +44,10 @@ BlockRecord& BlockLedger::record_for(Arena& arena, Block& block) {
 }
 
 Address BlockLedger::activate(const Call& call, Arena& arena, Block* block, std::size_t requested,
-                              const Context& context, std::int64_t first_graph) {
+                              const Context& context, std::int64_t first_graph, Taken on_card) {
+  card_parts_.bytes += size_of(on_card);
   arena.lock.lock();
-  return make_live(call, arena, block, requested, context, first_graph);
+  return make_live(call, arena, block, requested, context, first_graph, on_card);
 }
 
 Address BlockLedger::try_allocate(const Call& call, std::size_t requested, const WarmKey& key) {
@@ -52,13 +56,13 @@ Address BlockLedger::try_allocate(const Call& call, std::size_t requested, const
   if (arena->pending_bytes > 0) finish_pending_frees(call, arena);
   arena->lock.lock();
   if (Block* block = WarmPath::try_take(*arena, requested, key))
-    return make_live(call, *arena, block, requested, call.context, 0);
+    return make_live(call, *arena, block, requested, call.context, 0, {});
   arena->lock.unlock();
   return 0;
 }
 
 Address BlockLedger::make_live(const Call& call, Arena& arena, Block* block, std::size_t requested,
-                               const Context& context, std::int64_t first_graph) {
+                               const Context& context, std::int64_t first_graph, Taken on_card) {
   const Address address = block->address;
   const View* view = block->view;
   if (arena.stream.captured) arena.keep_mapped(block->view);
@@ -66,6 +70,7 @@ Address BlockLedger::make_live(const Call& call, Arena& arena, Block* block, std
       arena.activate(block, requested, block->view == nullptr ? arena.starts : &*block->view->starts);
   if (context != nullptr) record_for(arena, *block).context = context;
   if (first_graph != 0) record_for(arena, *block).first_graph = first_graph;
+  if (on_card.block != nullptr) record_for(arena, *block).on_card = on_card;
   if (arena.stream.handle == StreamHandle::kAny) record_for(arena, *block);
   warm_.allow_frees_if_possible(arena);
   arena.lock.unlock();
@@ -74,7 +79,8 @@ Address BlockLedger::make_live(const Call& call, Arena& arena, Block* block, std
   if (overdrawn) arenas_.settle();
   call.events().emit(DARN_ACTION_ALLOCATE, subject_of(arena, Range::sized(address, requested)), context);
   if (Journal* journal = call.events().hooks().journal; journal != nullptr && view != nullptr)
-    journal->note_homes(arena.device, view->homes_of(Range::sized(address, round_up(requested, kAlignment))));
+    journal->note_homes(arena.device,
+                        homes_in_use(*view, Range::sized(address, round_up(requested, kAlignment)), on_card));
   return address;
 }
 
@@ -84,7 +90,7 @@ Status BlockLedger::start_checking(const Call& call, Arena& arena, Block* block,
   if (status.ok()) {
     record_for(arena, *block);
   } else {
-    arena.space->give(block, timeline_.now());
+    arena.give_back(block, timeline_.now());
   }
   return status;
 }
@@ -150,6 +156,7 @@ Arena* BlockLedger::free(const Call& call, Address address, std::size_t* size) {
     return arena;
   }
   arena->pending_bytes += recorded->size;
+  card_parts_.pending += size_of(record.on_card);
   arena->newest_pending = recorded->size;
   if (is_batched) {
     pending_.add_to_batch(recorded, record.uses);
@@ -222,17 +229,12 @@ void BlockLedger::hold_offer(Address address, std::shared_ptr<const PagesHandle>
   });
 }
 
-void BlockLedger::hold_card_part(Address address, Taken part) {
-  with_live(address, [&](Arena& arena, Block& block)
-                         DARN_REQUIRES(device_lock, arena.lock) { record_for(arena, block).on_card = part; });
-}
-
-std::vector<Taken> BlockLedger::card_parts() const {
-  std::vector<Taken> parts;
-  for (const auto& [block, record] : records_) {
-    if (record.on_card.block != nullptr) parts.push_back(record.on_card);
-  }
-  return parts;
+void BlockLedger::give_back_card_part(BlockRecord& record, Epoch freed_in) {
+  const Taken part = std::exchange(record.on_card, {});
+  if (part.block == nullptr) return;
+  card_parts_.bytes -= part.block->size;
+  const Guard guard(part.arena->lock);
+  part.arena->give_back(part.block, freed_in);
 }
 
 void BlockLedger::mark_live_blocks(std::int64_t graph) {
@@ -266,6 +268,7 @@ void BlockLedger::finish_pending_free(const Call& call, Block* block, Records::i
   Arena& arena = *at->second.arena;
   DARN_DCHECK(block->state == Block::State::kPending && arena.pending_bytes >= block->size);
   arena.pending_bytes -= block->size;
+  card_parts_.pending -= size_of(at->second.on_card);
   ++arena.finished_frees;
   finish_free(call, block, at, nullptr);
 }

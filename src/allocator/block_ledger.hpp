@@ -59,9 +59,9 @@ class BlockLedger {
   }
 
   // Makes `block` live and returns its address. The caller has already taken it out of the arena's holes.
-  // `first_graph` is stored in its BlockRecord.
+  // `first_graph` and `on_card` are stored in its BlockRecord.
   Address activate(const Call& call, Arena& arena, Block* block, std::size_t requested,
-                   const Context& context, std::int64_t first_graph = 0) DARN_LOCKED;
+                   const Context& context, std::int64_t first_graph = 0, Taken on_card = {}) DARN_LOCKED;
 
   // Serves a request from the arena that is warm for `key`, or would be but for its pending frees, which it
   // polls first. Returns 0 if the request needs the other steps of the slow path.
@@ -81,9 +81,13 @@ class BlockLedger {
   // If a live block starts at `address`, it keeps `offer` alive until it becomes idle.
   void hold_offer(Address address, std::shared_ptr<const PagesHandle> offer) DARN_LOCKED;
 
-  // The live block at `address` keeps `part` until it becomes idle. card_parts() lists all that are kept.
-  void hold_card_part(Address address, Taken part) DARN_LOCKED;
-  std::vector<Taken> card_parts() const DARN_LOCKED;
+  // The bytes of the card that mixed blocks hold, and those among them that come back once recorded uses have
+  // finished.
+  struct CardParts {
+    std::size_t bytes = 0;
+    std::size_t pending = 0;
+  };
+  CardParts card_parts() const DARN_LOCKED { return card_parts_; }
 
   // Sets BlockRecord::first_graph, unless it is set, for every live block outside the frozen pools, because
   // `graph` may use those blocks. See Note [Memory that graphs use].
@@ -119,7 +123,9 @@ class BlockLedger {
   BlockRecord& record_for(Arena& arena, Block& block) DARN_REQUIRES(device_lock, arena.lock);
   bool make_idle(Arena& arena, Block& block, Epoch freed_in) DARN_REQUIRES(device_lock, arena.lock);
   Address make_live(const Call& call, Arena& arena, Block* block, std::size_t requested,
-                    const Context& context, std::int64_t first_graph) DARN_LOCKED DARN_RELEASES(arena.lock);
+                    const Context& context, std::int64_t first_graph, Taken on_card) DARN_LOCKED
+      DARN_RELEASES(arena.lock);
+  void give_back_card_part(BlockRecord& record, Epoch freed_in) DARN_LOCKED;
   bool note_pending(Arena& arena, const Block& block, const BlockRecord& record)
       DARN_REQUIRES(device_lock, arena.lock);
   void finish_free(const Call& call, Block* block, Records::iterator at, const Context& context,
@@ -134,6 +140,7 @@ class BlockLedger {
   Timeline& timeline_;
   Checker* const checker_;  // null unless checking
   PendingFrees pending_ DARN_DEVICE_STATE;
+  CardParts card_parts_ DARN_DEVICE_STATE;
   Records records_ DARN_DEVICE_STATE;
   std::vector<Records::node_type> spare_records_ DARN_DEVICE_STATE;  // so that a new record needs no malloc
 };

@@ -149,8 +149,9 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
                : obtain_block(call, arena, is_checked(arena) ? Checker::with_red_zone(size) : size,
                               request.attempt));
   if (is_checked(*taken.arena)) DARN_TRY(ledger.start_checking(call, *taken.arena, taken.block, size));
-  const Taken on_card =
-      is_overflow(pool.id) && checker == nullptr ? overflow.use_rest_of_card(call, taken) : Taken{};
+  const Taken on_card = is_overflow(pool.id) && checker == nullptr
+                            ? overflow.use_rest_of_card(call, taken, ledger.card_parts().bytes)
+                            : Taken{};
   // The lock may have been released, so the pool's last user may be gone, and nobody would thaw it again.
   if (is_private(pool.id) && !pool.is_unused() && (asked.captured || timeline.capture_announced()))
     pool.freeze();
@@ -166,9 +167,7 @@ Result<Address> DeviceAllocator::allocate_in(Call& call, Pool& pool, const Reque
     warm.warm_for(arena,
                   {stream.warm_name(), destination.routed_to, destination.tag, false, destination.plain},
                   graph != 0 || checker != nullptr);
-  const Address address = ledger.activate(call, *taken.arena, taken.block, size, call.context, graph);
-  if (on_card.block != nullptr) ledger.hold_card_part(address, on_card);
-  return address;
+  return ledger.activate(call, *taken.arena, taken.block, size, call.context, graph, on_card);
 }
 
 Result<Taken> DeviceAllocator::obtain_block(Call& call, Arena& arena, std::size_t size, Attempt attempt) {

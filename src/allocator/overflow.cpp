@@ -79,13 +79,16 @@ Result<Pool*> Overflow::pool_for(Call& call, std::size_t size) {
   return pool_ = &pool;
 }
 
-Taken Overflow::use_rest_of_card(Call& call, Taken& on_host) {
+// Later requests must find as much room on the host as mixed blocks have taken from them on the card.
+Taken Overflow::use_rest_of_card(Call& call, Taken& on_host, std::size_t taken_already) {
   Pool& usual = pools_.default_pool();
   if (usual.heap() == nullptr) return {};
   Arena& arena = usual.arena_for(*usual.heap(), on_host.arena->stream);
   const KeepAlive keep(arena);
+  const Usage now = usage();
+  const std::size_t most = less(limit_, now.live + now.pending + now.stranded + taken_already);
   call.margin = margin();
-  const Taken on_card = mix_with_card(call, *pool_->heap(), on_host, *usual.heap(), arena);
+  const Taken on_card = mix_with_card(call, *pool_->heap(), on_host, *usual.heap(), arena, most);
   call.margin = 0;
   return on_card;
 }

@@ -44,8 +44,9 @@ class Overflow {
   std::size_t margin() const;                                        // for a request's first attempt
   Result<Pool*> pool_for(Call& call, std::size_t size) DARN_LOCKED;  // creates the pool if it is new
 
-  // For a block that the pool has just given out; see mix_with_card().
-  Taken use_rest_of_card(Call& call, Taken& on_host) DARN_LOCKED;
+  // For a block that the pool has just given out; see mix_with_card(). Other mixed blocks hold
+  // `taken_already` bytes of the card.
+  Taken use_rest_of_card(Call& call, Taken& on_host, std::size_t taken_already) DARN_LOCKED;
 
   // Thread-safe.
   bool was_used() const { return was_used_.load(std::memory_order_acquire); }

@@ -63,7 +63,7 @@ bool Reclaimer::has_memory_to_give(const Call& call, const ChoosePool& choose) {
   for (auto& [key, pool] : pools_.all()) {
     if (!choose(pool)) continue;
     ledger_.finish_ordered_frees(call, pool);
-    found = found || pool.holds_idle_memory();
+    found = found || pool.holds_idle_memory() || (is_default(pool.id) && ledger_.card_parts().pending > 0);
     for (const Arena* arena : pool.arenas()) found = found || arena->pending_bytes > 0;
   }
   return found;
@@ -192,7 +192,7 @@ bool Reclaimer::is_worth_waiting(const Call& call, Arena& arena, std::size_t req
     const Guard guard(arena.lock);
     tried = memory.whole_bytes_of(*arena.space) + memory.whole_bytes_of(memory.commons());
   }
-  const std::size_t within_reach = usage.pending + usage.whole;
+  const std::size_t within_reach = usage.pending + ledger_.card_parts().pending + usage.whole;
   return within_reach > tried && within_reach + budget_.room(call.margin) >= requested;
 }
 

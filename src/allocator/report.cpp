@@ -8,18 +8,13 @@ namespace darn::core {
 namespace {
 
 // Following a heap's stranded bytes at every call would slow the warm path. So they are counted when someone
-// asks, and their peaks and totals are those of such moments. The card's part of a mixed block counts too,
-// because it is neither live nor within a trim's reach.
+// asks, and their peaks and totals are those of such moments.
 void count_stranded(DeviceParts& device) DARN_LOCKED {
   darn_stats& stats = device.budget.stats();
   for (const Zone zone : {Zone::kLarge, Zone::kSmall}) {
     Space::SplitHoles now;
     for (const auto& [key, pool] : device.pools.all()) {
       if (pool.heap() != nullptr && !is_overflow(pool.id)) pool.heap()->add_stranded(zone, now);
-    }
-    if (zone == Zone::kLarge && device.overflow.was_used()) {
-      for (const Taken part : device.ledger.card_parts())
-        now.bytes += static_cast<std::int64_t>(part.block->size);
     }
     set_current(stats.split_holes, zone == Zone::kSmall, now.count);
     set_current(stats.split_hole_bytes, zone == Zone::kSmall, now.bytes);
@@ -39,7 +34,8 @@ darn_stats gather_stats(DeviceParts& device) DARN_LOCKED {
   device.meter.report(stats);
   stats.overflow_bytes = device.overflow.pages().all;
   const Usage on_host = device.overflow.usage();
-  stats.overflow_used_bytes = static_cast<std::int64_t>(on_host.live + on_host.pending);
+  stats.overflow_used_bytes =
+      static_cast<std::int64_t>(on_host.live + on_host.pending - device.ledger.card_parts().bytes);
   for (const auto& [key, pool] : device.pools.all()) {
     if (pool.heap() == nullptr) continue;
     stats.sleeping_bytes += static_cast<std::int64_t>(pool.sleeping_bytes());
@@ -172,8 +168,9 @@ Snapshot take_snapshot(DeviceParts& device, std::optional<darn_pool_id> id, bool
   for (const auto& [key, pool] : device.pools.all()) {
     if (!id || key == key_of(*id)) lay_out(pool, device.ordinal, describe, snapshot.segments);
   }
-  if (!id || is_default(*id)) {
-    for (const Taken part : device.ledger.card_parts()) snapshot.segments.push_back(lay_out_unused(part));
+  for (const auto& [block, record] : device.ledger.records()) {
+    if (record.on_card.block != nullptr && (!id || is_default(*id)))
+      snapshot.segments.push_back(lay_out_unused(record.on_card));
   }
   std::ranges::sort(snapshot.segments, {},
                     [](const SegmentLayout& layout) { return layout.segment.address; });

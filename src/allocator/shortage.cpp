@@ -105,11 +105,16 @@ Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
       stock.kept[concat(pool.is_frozen() ? "graph " : "", name_of(pool.id))] = idle;
     }
   }
+  const BlockLedger::CardParts parts = device.ledger.card_parts();
+  stock.stranded -= parts.bytes;
+  stock.live += parts.bytes - parts.pending;
   for (const auto& [block, record] : device.ledger.records()) {
     const Guard guard(record.arena->lock);
     const Pool& pool = *record.arena->pool;
     if (block->state == Block::State::kPending && pool.sleeping_bytes() == 0 && !is_overflow(pool.id))
       stock.pending[awaited_by(record.uses)] += block->size;
+    if (block->state == Block::State::kPending && record.on_card.block != nullptr)
+      stock.pending[awaited_by(record.uses)] += record.on_card.block->size;
   }
   return stock;
 }

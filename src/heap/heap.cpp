@@ -68,8 +68,7 @@ Plan Heap::plan_from_holes(Space& space, std::size_t size, Effort effort) {
 }
 
 std::pair<std::vector<Page>, std::size_t> Heap::pages_under(Range range) const {
-  const View* view = views_.containing(range.begin);
-  const std::vector<Range> homes = view == nullptr ? std::vector{range} : view->homes_of(range);
+  const std::vector<Range> homes = homes_of(views_.containing(range.begin), range);
   std::vector<Page> pages;
   for (const Range home : homes)
     std::ranges::copy(pages_.pages_in(pages_.touched_pages(home)), std::back_inserter(pages));

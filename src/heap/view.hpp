@@ -86,4 +86,9 @@ struct View {
   std::atomic<Epoch> freed_in{kClean};
 };
 
+// The heap ranges behind a block, in the order of its addresses.
+inline std::vector<Range> homes_of(const View* view, Range block) {
+  return view == nullptr ? std::vector{block} : view->homes_of(block);
+}
+
 }  // namespace darn::core

@@ -134,8 +134,7 @@ Block* ViewCache::add_for_one(Space& space, Block* block, PlannedView planned, A
                               std::size_t offset, Epoch now) {
   View& view = *planned.view;
   view.partial = true;
-  std::vector<Range> pieces =
-      block->view == nullptr ? std::vector{block->range()} : block->view->homes_of(block->range());
+  std::vector<Range> pieces = homes_of(block->view, block->range());
   for (const Range piece : pieces) {
     const Range home{piece.begin - (view.runs.empty() ? offset : 0), piece.end};
     view.runs.push_back({home, view.mapped().end});

@@ -74,6 +74,15 @@ struct alignas(64) Arena {
     return starts == nullptr && count_split_holes();
   }
 
+  // For a block that never became live, but that work may have used all the same.
+  void give_back(Block* block, Epoch freed_in) DARN_REQUIRES(device_lock, lock) {
+    ++given_back;
+    space->give(block, freed_in);
+  }
+
+  // While this stays the same, no work has come to use memory that is in the arena's holes.
+  std::int64_t uses() const DARN_REQUIRES(device_lock, lock) { return tally.allocations() + given_back; }
+
   // See Note [Memory that graphs use].
   bool keeps_idle_memory() const DARN_LOCKED { return stream.captured || kept_for.has_value(); }
 
@@ -115,6 +124,7 @@ struct alignas(64) Arena {
 
   std::size_t pending_bytes DARN_DEVICE_STATE = 0;
   std::size_t newest_pending DARN_DEVICE_STATE = 0;  // the size of the block that was freed last
+  std::int64_t given_back DARN_DEVICE_STATE = 0;
   std::uint64_t finished_frees DARN_DEVICE_STATE = 0;
   PendingRate pending_rate DARN_DEVICE_STATE;
   std::deque<Block*> ordered_frees DARN_DEVICE_STATE;  // pending, oldest first; see Note [Ordered pools]

@@ -206,7 +206,7 @@ Result<Block*> HeapMemory::grow_small_zone(Call& call, Arena& arena, std::size_t
 Result<Block*> HeapMemory::grow_by(Call& call, Arena& arena, std::size_t size, Growth growth, Effort effort) {
   const Address born = arena.lane.top_end(heap_.pages());
   Guard guard(arena.lock);
-  const std::int64_t allocations = arena.tally.allocations();
+  const std::int64_t uses = arena.uses();
   guard.unlock();
   std::vector<Range> grown;
   Result<Block*> block = nullptr;
@@ -225,7 +225,7 @@ Result<Block*> HeapMemory::grow_by(Call& call, Arena& arena, std::size_t size, G
     growth = choose_growth(size, planned, Effort::kThrifty);
     if (planned.block != nullptr) block = commit(call, arena, std::move(planned), born);
   }
-  if (!block.ok()) undo_growth(call, arena, grown, allocations);
+  if (!block.ok()) undo_growth(call, arena, grown, uses);
   return block;
 }
 
@@ -327,15 +327,14 @@ Result<Block*> HeapMemory::commit(Call& call, Arena& arena, Plan plan, Address b
 
 // Releases the pages that grow_by() has added for a request that then failed. If another thread has allocated
 // from the arena meanwhile, work may be using those pages, so they stay as idle memory.
-void HeapMemory::undo_growth(Call& call, Arena& arena, const std::vector<Range>& grown,
-                             std::int64_t allocations) {
+void HeapMemory::undo_growth(Call& call, Arena& arena, const std::vector<Range>& grown, std::int64_t uses) {
   if (grown.empty()) return;
   await_releases(call);
   std::vector<Range> unused;
   {
     const Guard guard(arena.lock);
     for (const Range range : grown) {
-      if (arena.tally.allocations() != allocations || !arena.space->is_in_large_hole(range) ||
+      if (arena.uses() != uses || !arena.space->is_in_large_hole(range) ||
           heap_.pages().whole_pages(range) != range)
         continue;
       arena.space->cut(arena.space->hole_containing(range.begin), unused.emplace_back(range));

@@ -116,8 +116,7 @@ class HeapMemory final : public PoolMemory {
   Result<Block*> commit(Call& call, Arena& arena, Plan plan) DARN_LOCKED {  // for a plan without growth
     return commit(call, arena, std::move(plan), arena.lane.top_end(heap_.pages()));
   }
-  void undo_growth(Call& call, Arena& arena, const std::vector<Range>& grown,
-                   std::int64_t allocations) DARN_LOCKED;
+  void undo_growth(Call& call, Arena& arena, const std::vector<Range>& grown, std::int64_t uses) DARN_LOCKED;
   void release(Call& call, const std::vector<Range>& wholes, Disposal disposal) DARN_LOCKED;
   Status grant_if_peers_changed(std::uint64_t peers_before, Range mapped) DARN_LOCKED;
 

@@ -32,12 +32,13 @@ Pages own_pages(const HeapMemory& heap, Range block, std::size_t wanted) DARN_LO
 
 // The part on the card may share its first and its last page with other blocks. Those two pages must
 // therefore be the ends of the view, and the host's pages go before the last.
-Taken mix_with_card(Call& call, HeapMemory& host, Taken& on_host, HeapMemory& card, Arena& arena) {
+Taken mix_with_card(Call& call, HeapMemory& host, Taken& on_host, HeapMemory& card, Arena& arena,
+                    std::size_t most) {
   const Range block = on_host.block->range();
   const std::size_t least = std::max(kLeastBytes, block.size() / kLeastShare);
-  if (block.size() <= least) return {};
+  if (block.size() <= least || most < least) return {};
   call.pass_gate();
-  const std::size_t lack = card.lack(call, arena, block.size());
+  const std::size_t lack = std::max(card.lack(call, arena, block.size()), less(block.size(), most));
   const Pages host_pages = own_pages(host, block, lack);
   if (lack == 0 || host_pages.bytes < lack || host_pages.bytes + least > block.size()) return {};
   const Result<Block*> rest = card.grow(call, arena, block.size() - host_pages.bytes);

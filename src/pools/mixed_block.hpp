@@ -14,8 +14,10 @@ namespace darn::core {
 // code. Its part on the card is a taken block in the default pool's arena of the same stream, which never
 // becomes live. Both are reused in that stream's order, and the BlockLedger gives both back together.
 
-// Moves the block in `on_host`, and returns its part on the card. If too little of `card` is left, or if the
-// driver refuses a step, it returns no block and leaves `on_host` as it is.
-Taken mix_with_card(Call& call, HeapMemory& host, Taken& on_host, HeapMemory& card, Arena& arena) DARN_LOCKED;
+// Moves the block in `on_host`, and returns its part on the card, which is at most `most` bytes. If too
+// little of `card` is left, or if the driver refuses a step, it returns no block and leaves `on_host` as it
+// is.
+Taken mix_with_card(Call& call, HeapMemory& host, Taken& on_host, HeapMemory& card, Arena& arena,
+                    std::size_t most) DARN_LOCKED;
 
 }  // namespace darn::core

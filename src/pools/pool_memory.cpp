@@ -44,7 +44,7 @@ Block* PoolMemory::place_at(Arena& arena, Range range) {
   DARN_DCHECK(arena.memory == this);
   View* view = view_containing(range.begin);
   if (view != nullptr && !view->maps(range)) return nullptr;
-  std::vector<Range> pieces = view == nullptr ? std::vector{range} : view->homes_of(range);
+  std::vector<Range> pieces = homes_of(view, range);
   std::ranges::sort(pieces);
 
   const Guard guard(arena.lock);

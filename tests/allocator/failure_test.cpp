@@ -102,7 +102,9 @@ void stitch_in_overflow(Scene& s) {
 // The second block's view evicts the first's.
 void mixed_block(Scene& s) {
   s.hold(96 * kMiB);
-  s.rig.free(s.rig.allocate_busy(48 * kMiB));
+  const Range first = s.rig.allocate_busy(48 * kMiB);
+  EXPECT_EQ(s.rig.gpu.bytes_on_host(first), 16 * kMiB);
+  s.rig.free(first);
   must(s.rig.device().timeline.synchronize());
   s.operation = [&] { return s.request(48 * kMiB); };
 }
@@ -248,8 +250,8 @@ INSTANTIATE_TEST_SUITE_P(
         Scenario{"Recovery", "", recovery}, Scenario{"RecoveryOfSegments", "strategy:segments", recovery},
         Scenario{"FirstOverflow", "overflow:64MiB", first_overflow},
         Scenario{"StitchInOverflow", "overflow:64MiB", stitch_in_overflow},
-        Scenario{"MixedBlock", "overflow:64MiB", mixed_block},
-        Scenario{"TrimAfterMixedBlock", "overflow:64MiB", trim_after_mixed_block},
+        Scenario{"MixedBlock", "overflow:96MiB", mixed_block},
+        Scenario{"TrimAfterMixedBlock", "overflow:96MiB", trim_after_mixed_block},
         Scenario{"TrimOfOverflow", "overflow:64MiB", trim_of_overflow}, Scenario{"Trim", "", trim},
         Scenario{"TrimOfSegments", "strategy:segments", trim}, Scenario{"Restore", "", restore},
         Scenario{"Sleep", "", sleep}, Scenario{"Wake", "", wake}, Scenario{"PeerAccess", "", peer_access},

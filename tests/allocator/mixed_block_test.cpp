@@ -36,10 +36,10 @@ TEST_F(MixedBlock, IsOneOverflowedBlockToTheProgram) {
   const darn_stats stats = rig.stats();
   EXPECT_EQ(stats.live_blocks.all.current, 2);
   EXPECT_EQ(stats.live_bytes.all.current, 224 * kMiB);
-  EXPECT_EQ(stats.overflow_used_bytes, 96 * kMiB);
-  EXPECT_EQ(stats.split_hole_bytes.all.current, 64 * kMiB);
-  EXPECT_EQ(read_usage(rig.device()).stranded_bytes, 64 * kMiB);
-  EXPECT_EQ(rig.reserved(), 192 * kMiB);
+  EXPECT_EQ(stats.overflow_used_bytes, 32 * kMiB);
+  EXPECT_EQ(stats.overflow_bytes.current, 96 * kMiB);
+  EXPECT_EQ(read_usage(rig.device()).stranded_bytes, 0);
+  EXPECT_THAT(rig->allocate(0, kGiB, kMain).message(), HasSubstr("darn holds 192.00 MiB: 192.00 MiB live"));
 }
 
 TEST_F(MixedBlock, UsesHolesThatShareTheirPagesWithOtherBlocks) {
@@ -62,6 +62,15 @@ TEST_F(MixedBlock, LeavesASmallRestOfTheCardToOtherRequests) {
   EXPECT_FALSE(rig.gpu.is_on_host(rig.allocate(64 * kMiB)));
 }
 
+TEST_F(MixedBlock, TakesNoMoreOfTheCardThanLaterRequestsCanGetOnTheHost) {
+  for (const std::size_t spare : {4 * kMiB, 32 * kMiB}) {
+    must(rig->reconfigure(concat("overflow:", 96 * kMiB + spare)));
+    const Range block = rig.allocate(96 * kMiB);
+    EXPECT_EQ(rig.gpu.bytes_on_host(block), 96 * kMiB - round_down(spare, kHostPage));
+    for (const Range each : {rig.allocate(32 * kMiB), rig.allocate(32 * kMiB), block}) rig.free(each);
+  }
+}
+
 TEST_F(MixedBlock, LeavesTheMarginOfTheCardFree) {
   must(rig->reconfigure("limit:100%"));
   EXPECT_EQ(rig.gpu.bytes_on_host(rig.allocate(160 * kMiB)), 32 * kMiB + kHostPage);
@@ -76,15 +85,57 @@ TEST_F(MixedBlock, GivesTheCardBackToItsStreamWithoutAWait) {
   EXPECT_EQ(rig.gpu.calls("synchronize"), waits);
 }
 
-TEST_F(MixedBlock, KeepsTheCardUntilItsRecordedUsesHaveFinished) {
+TEST_F(MixedBlock, IsWaitedForWhileItsRecordedUsesKeepTheCard) {
   const StreamHandle side = rig.vouched_stream();
-  const Range block = allocate_mixed();
-  rig.gpu.wait_for(side, kMain);
-  rig.use_on(side, block);
-  rig.free(block);
-  rig.free(rig.allocate(kHostPage));  // the GPU checks that it is not under that use
-  rig.gpu.finish_all();
-  EXPECT_FALSE(rig.gpu.is_on_host(rig.allocate(64 * kMiB)));
+  const auto make_pending = [&] {
+    const Range block = allocate_mixed();
+    rig.gpu.wait_for(side, kMain);
+    rig.use_on(side, block);
+    rig.free(block);
+  };
+  make_pending();
+  const Range next = rig.allocate(64 * kMiB);  // the GPU checks that it is not under that use
+  EXPECT_FALSE(rig.gpu.is_on_host(next));
+  rig.free(next);
+  make_pending();
+  must(rig.device().reclaimer.trim(darn_pool_id{}));
+  EXPECT_EQ(rig.reserved(), 128 * kMiB);
+}
+
+// A growth needs a second round because another stream has taken a hole. A mixed block uses the first
+// round's pages meanwhile, and then the second round fails.
+TEST_F(MixedBlock, KeepsAFailingGrowthFromReleasingPagesThatItHasUsed) {
+  rig.free(rig.allocate(300 * kMiB));
+  must(rig->reconfigure("limit:100%"));
+  const StreamHandle side = rig.vouched_stream();
+  const Range hole = rig.allocate(20 * kMiB, side);
+  rig.allocate(kGranule, side);
+  rig.free(hole);
+  {
+    Call call(rig.device().lock);
+    must(rig.device().reclaimer.drain(call));
+  }
+  const std::size_t before = rig.reserved();
+  int rounds = 0;
+  const auto meanwhile = [&] {
+    if (rounds == 0) {
+      ++rounds;
+      rig.allocate(20 * kMiB, side);
+    } else if (rounds == 1 && rig.reserved() > before) {
+      ++rounds;
+      must(rig->reconfigure(concat("limit:", rig.reserved())));
+      const Range block = rig.allocate_busy(64 * kMiB);
+      EXPECT_EQ(rig.gpu.bytes_on_host(block), 24 * kMiB);
+      rig.free(block);
+      rig.gpu.fail_after(0, DARN_OUT_OF_MEMORY);
+    }
+  };
+  rig.gpu.before_call = [&, grower = std::this_thread::get_id()](std::string_view call) {
+    if (std::this_thread::get_id() == grower && call == "create_page") std::jthread(meanwhile).join();
+  };
+  rig.allocate(60 * kMiB);
+  rig.gpu.before_call = nullptr;
+  EXPECT_EQ(rounds, 2);
 }
 
 TEST_F(MixedBlock, StaysMappedAndOnItsStreamForAGraphThatUsesIt) {

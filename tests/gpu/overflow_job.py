@@ -121,7 +121,7 @@ def main():
             darn.configure(f"limit:{before + room if room else 0}")
             x = values.cuda()
             stats = darn.stats()
-            assert stats["overflow_used_bytes"] >= x.nbytes
+            assert stats["overflow_used_bytes"] == x.nbytes - room
             assert stats["reserved_bytes"] == before + room
             kind = HOST if _tap.why_absent() and room == 0 else DEVICE
             assert cuda.attribute(x.data_ptr(), MEMORY_TYPE) == kind

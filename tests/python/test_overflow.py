@@ -154,3 +154,12 @@ def test_a_replay_says_how_much_a_smaller_card_would_overflow():
         assert result["peak_reserved_bytes"] <= 14 << 30
         assert result["peak_live_bytes"] - (14 << 30) <= result["peak_overflow_bytes"] <= 3 << 30
     assert "peak overflow" in output(darn("replay", trace, "--limit=14GiB", "--overflow=4GiB", env=ON_HOST))
+
+
+def test_a_report_counts_a_blocks_part_on_the_card_as_live_there(tmp_path):
+    job = "from darn import _heap; kept = [_heap.allocate(0, n << 20, 0, None) for n in (128, 96, 2000)]"
+    env = {"DARN_CONFIG": "backend:host,limit:192M"}
+    darn("run", "--overflow=1G", "--report", "job.journal", "-c", job, cwd=tmp_path, env=env)
+    text = output(darn("explain", tmp_path / "job.journal"))
+    assert re.search(r"32.0 MiB +live in host memory", text), text
+    assert "wholly idle" not in text

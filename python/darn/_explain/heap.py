@@ -41,6 +41,7 @@ def reserved_bytes(recording: Recording, on_host: bool = False) -> list[int]:
         if segment.on_host == on_host:
             changes[min(time + 1, len(changes) - 1)] += segment.size if grew else -segment.size
     changes[0] += sum(each.size for each in recording.segments if each.on_host == on_host) - sum(changes)
+    changes[0] = max(changes[0], 0)  # a history without pools may have host pages among the card's
     return list(itertools.accumulate(changes))
 
 
