@@ -25,6 +25,12 @@ std::size_t largest_but_top(const Space& space) {
   return largest;
 }
 
+std::size_t count_pages(const PageTable& pages, const StitchPlan& stitch) {
+  std::size_t count = 0;
+  for (const Range piece : stitch.pieces) count += pages.pages_in(pages.touched_pages(piece)).size();
+  return count;
+}
+
 }  // namespace
 
 // See Note [Seniority].
@@ -48,9 +54,13 @@ Plan Heap::plan(Space& space, std::size_t size, Effort effort) {
   const std::size_t ring_hole = space.idle_in_sleeves() > 0 ? 0 : largest_but_top(space);
   if (effort == Effort::kQuick && pages_.bytes() + extension <= stitch_budget_.tolerated_heap(ring_hole))
     return {.growth = extension, .is_optional = true};
-  const std::size_t shortfall = round_up(size - plan_stitch(space, pages_, size, effort).bytes, kGranule);
+  const StitchPlan stitch = plan_stitch(space, pages_, size, effort);
+  const std::size_t shortfall = round_up(size - stitch.bytes, kGranule);
   const std::size_t negligible = effort == Effort::kUtmost ? 0 : pages_.bytes() / kNegligibleShare;
   if (shortfall + negligible >= extension) return {.growth = extension};
+  if (effort == Effort::kQuick &&
+      pages_.bytes() + extension <= stitch_budget_.tolerated_heap_to_save(count_pages(pages_, stitch)))
+    return {.growth = extension, .is_optional = true};
   return shortfall == 0 ? plan_from_holes(space, size, effort) : Plan{.growth = shortfall};
 }
 

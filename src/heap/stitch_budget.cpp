@@ -38,11 +38,11 @@ void StitchBudget::note_trim(std::size_t bytes_before, std::size_t bytes_after) 
 // A quarter of the full debt brings no slack. The slack is then 2% at half of it, 8% at three quarters, and
 // without bound at the end. Views that hold blocks are saving memory right now, so their mappings do not
 // count. Small pages take time too, so a heap that has many of them reaches the full debt sooner.
-std::size_t StitchBudget::slack_for_debt() const {
+std::size_t StitchBudget::slack_for_debt(std::size_t added_debt) const {
   const std::size_t full = kFullDebt - page_sizes_.extra_pages() * 7 / 5;
   const std::size_t free = full / 4;
   if (debt_ <= free) return 0;
-  const std::size_t wasted = std::clamp(debt_ - std::min(debt_, views_.mappings_in_use()), free, full - 1);
+  const std::size_t wasted = std::clamp(less(debt_, views_.mappings_in_use()) + added_debt, free, full - 1);
   return peak_need_ / 25 * (wasted - free) / (full - wasted);
 }
 
@@ -69,6 +69,14 @@ std::size_t StitchBudget::tolerated_heap(std::size_t largest_hole) const {
   const std::size_t two_blocks = 2 * (last_size_ + last_size_ / 16 + kGranule);
   const std::size_t slack = std::max(slack_for_debt(), may_form_ring(largest_hole) ? two_blocks : 0);
   return slack == 0 ? 0 : peak_need_ + slack;
+}
+
+// One stitch of small pages can cost as much as dozens from large ones, and saves no more. Once there is
+// slack, sizes evidently do not repeat, so more stitches like this one will follow. It is therefore judged
+// by the debt that a dozen would bring, which keeps the rest of the budget for the cheap ones.
+std::size_t StitchBudget::tolerated_heap_to_save(std::size_t mappings) const {
+  constexpr std::size_t kExpectedAlike = 12;
+  return slack_for_debt() == 0 ? 0 : peak_need_ + slack_for_debt(kExpectedAlike * mappings);
 }
 
 }  // namespace darn::core

@@ -36,8 +36,11 @@ class StitchBudget {
   // `largest_hole` leaves out the top.
   std::size_t tolerated_heap(std::size_t largest_hole) const;
 
+  // The same once a stitch has been planned, and is known to need a view of that many `mappings`.
+  std::size_t tolerated_heap_to_save(std::size_t mappings) const;
+
  private:
-  std::size_t slack_for_debt() const;
+  std::size_t slack_for_debt(std::size_t added_debt = 0) const;
   bool may_form_ring(std::size_t largest_hole) const;
 
   const ViewCache& views_;

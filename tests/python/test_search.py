@@ -18,9 +18,8 @@ def search(*arguments, **options):
 
 # The kept cases on which darn still holds more than the better model, and by how many percent at most.
 LOSSES = {
-    "queue_across_streams": 13,
-    "slowly_growing_buffers": 2,
-    "similar_sizes": 6,
+    "queue_across_streams": 7,
+    "similar_sizes": 3,
 }
 
 
