@@ -1,5 +1,5 @@
 # A project of its own, which uses an installed darn.
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.22)
 project(darn_examples LANGUAGES C)
 
 find_package(darn 0.1 REQUIRED)

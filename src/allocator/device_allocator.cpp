@@ -69,9 +69,9 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, Request& request) {
   const bool may_overflow =
       overflow.is_on() && request.size <= kMaxRequest && obstacle_to_overflow(request) == nullptr;
   const auto fail = [&](const Pool* pool, const std::string& cause) DARN_LOCKED {
-    return out_of_memory(
-        *this, call, pool,
-        {request.size, request.stream.handle, cause, obstacle_to_overflow(request), request.refusal});
+    return out_of_memory(*this, call, pool,
+                         {request.size, request.stream.handle, cause, obstacle_to_overflow(request),
+                          request.refusal, memories.is_plain(request.destination)});
   };
   if (request.size > budget.total() && !may_overflow) return fail(nullptr, kLargerThanDevice);
   DARN_LET(pool, router.enter(request.destination));

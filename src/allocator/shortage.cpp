@@ -65,6 +65,8 @@ std::string advise(const Shortage& s) {
   if (missing > 0 && under_limit >= needed && less(s.outside(), kUsualContext) >= missing)
     return "Free what other processes or libraries hold on this GPU; nvidia-smi lists the processes.";
   if (missing > 0 && s.stranded >= missing) {
+    if (s.is_plain)
+      return "Plain blocks cannot join holes: ask for fewer, or remove expandable_segments:False.";
     return s.stitches ? "Allocate long-lived small blocks together and early, so that they pin fewer pages."
                       : "Use the strategy `stitch`, which can join holes.";
   }
@@ -79,12 +81,13 @@ std::string awaited_by(const std::vector<StreamUse>& uses) {
 }
 
 Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
-  Shortage stock{.device = device.ordinal,
-                 .total = device.budget.total(),
-                 .limit = device.budget.limit(),
-                 .headroom = device.budget.headroom(),
-                 .stitches = wanting == nullptr || wanting->segments() == nullptr,
-                 .capturing = device.timeline.may_be_capturing()};
+  Shortage stock{
+      .device = device.ordinal,
+      .total = device.budget.total(),
+      .limit = device.budget.limit(),
+      .headroom = device.budget.headroom(),
+      .stitches = wanting == nullptr || wanting->heap() != nullptr || wanting->segments() == nullptr,
+      .capturing = device.timeline.may_be_capturing()};
   if (const Result<MemoryInfo> memory = device.driver->memory_info(); memory.ok()) stock.free = memory->free;
   for (const auto& [key, pool] : device.pools.all()) {
     if (is_overflow(pool.id)) continue;
@@ -135,7 +138,7 @@ darn_usage count_shares(DeviceParts& device) {
 
 // The first two sentences, the list of processes and "allowed" keep PyTorch's wording, which programs match.
 std::string Shortage::message() const {
-  const char* unit = stitches ? "pages" : "segments";
+  const char* unit = stitches && !is_plain ? "pages" : "segments";
   return concat(
       "out of memory. Tried to allocate ", format_bytes(requested), ". GPU ", device,
       " has a total capacity of ", format_bytes(total), " of which ",
@@ -160,6 +163,7 @@ Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, const
   Shortage shortage = take_stock(device, wanting);
   shortage.requested = requested;
   shortage.cause = failure.cause;
+  shortage.is_plain = failure.is_plain && (wanting == nullptr || wanting->tag == nullptr);
   shortage.overflow = device.overflow.explain(requested, failure.obstacle, failure.refusal);
   const std::size_t free_bytes = shortage.free.value_or(0);
   device.events.emit(DARN_ACTION_OUT_OF_MEMORY, {Range::sized(free_bytes, requested), failure.stream},

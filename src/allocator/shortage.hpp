@@ -32,6 +32,7 @@ struct Shortage {
 
   std::size_t sleeping = 0;
   bool stitches = true;
+  bool is_plain = false;  // the request asked for a plain block
   bool capturing = false;
   std::vector<ProcessMemory> processes;
   std::string overflow;  // whole sentences
@@ -50,6 +51,7 @@ struct Failure {
   std::string cause;
   const char* obstacle = nullptr;  // this and the next are for Overflow::explain()
   std::string refusal;
+  bool is_plain = false;
 };
 
 // Counts a request that has failed, tells the callbacks, and returns its error. `wanting` is null if the

@@ -21,6 +21,20 @@ class OutOfMemory : public ::testing::Test {
   Range outside_;
 };
 
+TEST_F(OutOfMemory, AdvisesByTheKindOfMemoryThatTheRequestWentTo) {
+  rig_->begin_plain();
+  rig_.free(rig_.allocate(100 * kMiB));
+  const Range hole = rig_.allocate(40 * kMiB);
+  rig_.allocate(2 * kMiB);
+  rig_.free(hole);
+  rig_.device().set_limit({.bytes = 100 * kMiB});
+  rig_.device().set_headroom({.bytes = 4 * kGiB});
+  EXPECT_THAT(refusal(80 * kMiB), HasSubstr("in partly used segments"));
+  EXPECT_THAT(refusal(80 * kMiB), HasSubstr("Plain blocks cannot join holes"));
+  must(rig_->end_plain());
+  EXPECT_THAT(refusal(20 * kMiB), HasSubstr("in partly used pages"));
+}
+
 TEST_F(OutOfMemory, AccountsForEveryByte) {
   take_outside(500 * kMiB);
   const StreamHandle side = rig_.vouched_stream();
