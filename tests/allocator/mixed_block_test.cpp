@@ -44,8 +44,8 @@ TEST_F(MixedBlock, IsOneOverflowedBlockToTheProgram) {
 
 TEST_F(MixedBlock, UsesHolesThatShareTheirPagesWithOtherBlocks) {
   rig.free(weights);
-  std::vector<Range> blocks;
-  for (int i = 0; i < 8; ++i) blocks.push_back(rig.allocate_busy(23 * kMiB + kKiB));
+  std::vector<Range> blocks(8);
+  for (Range& block : blocks) block = rig.allocate_busy(23 * kMiB + kKiB);
   for (const std::size_t i : {1U, 3U, 5U}) rig.free(blocks[i]);
   const Range block = rig.allocate_busy(100 * kMiB + 3 * kKiB);
   EXPECT_LT(rig.gpu.bytes_on_host(block), 52 * kMiB);

@@ -1,4 +1,4 @@
-"""Computes the same things on the card, on the host and in mixed blocks, and prints whether they are equal."""
+"""Computes the same on the card, on the host and in mixed blocks, and prints whether the results agree."""
 
 import ctypes
 import itertools
