@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 prefix=$PWD/build/gpu-prefix
 
 cmake -S . -B build/gpu --log-level=WARNING -DDARN_TESTS=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1 >/dev/null
-cmake --build build/gpu --parallel "$(nproc)" --target darn conformance_test >/dev/null
+cmake --build build/gpu --parallel "$(nproc)" --target darn darn_tap darn_tap_alias conformance_test >/dev/null
 build/gpu/tests/conformance/conformance_test --gtest_brief=1 --gtest_filter='*cuda*'
 
 cmake --install build/gpu --prefix "$prefix" >/dev/null
