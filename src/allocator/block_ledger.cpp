@@ -15,13 +15,12 @@ Subject subject_of(const Arena& arena, Range requested) DARN_LOCKED {
   return {requested, arena.stream.handle, arena.pool->id};
 }
 
-std::size_t size_of(Taken part) { return part.block == nullptr ? 0 : part.block->size; }
-
 // Where the bytes of a block that has a view really lie.
 std::vector<Range> homes_in_use(const View& view, Range block, Taken on_card) {
-  std::vector<Range> homes = view.homes_of({block.begin, block.end - size_of(on_card)});
-  if (const Block* part = on_card.block)
-    std::ranges::copy(homes_of(part->view, part->range()), std::back_inserter(homes));
+  const Block* part = on_card.block;
+  if (part == nullptr) return view.homes_of(block);
+  std::vector<Range> homes = view.homes_of({block.begin, block.end - part->size});
+  std::ranges::copy(homes_of(part->view, part->range()), std::back_inserter(homes));
   return homes;
 }
 
@@ -45,7 +44,6 @@ BlockRecord& BlockLedger::record_for(Arena& arena, Block& block) {
 
 Address BlockLedger::activate(const Call& call, Arena& arena, Block* block, std::size_t requested,
                               const Context& context, std::int64_t first_graph, Taken on_card) {
-  card_parts_.bytes += size_of(on_card);
   arena.lock.lock();
   return make_live(call, arena, block, requested, context, first_graph, on_card);
 }
@@ -70,7 +68,10 @@ Address BlockLedger::make_live(const Call& call, Arena& arena, Block* block, std
       arena.activate(block, requested, block->view == nullptr ? arena.starts : &*block->view->starts);
   if (context != nullptr) record_for(arena, *block).context = context;
   if (first_graph != 0) record_for(arena, *block).first_graph = first_graph;
-  if (on_card.block != nullptr) record_for(arena, *block).on_card = on_card;
+  if (on_card.block != nullptr) {
+    record_for(arena, *block).on_card = on_card;
+    card_parts_.bytes += on_card.block->size;
+  }
   if (arena.stream.handle == StreamHandle::kAny) record_for(arena, *block);
   warm_.allow_frees_if_possible(arena);
   arena.lock.unlock();
@@ -147,8 +148,10 @@ Arena* BlockLedger::free(const Call& call, Address address, std::size_t* size) {
 
   BlockRecord& record = at->second;
   graphs_.keep_if_used(*arena, *recorded, record.first_graph);
-  if (const Taken part = record.on_card; part.block != nullptr)
+  if (const Taken part = record.on_card; part.block != nullptr) {
     graphs_.keep_if_used(*part.arena, *part.block, record.first_graph);
+    card_parts_.pending += part.block->size;
+  }
   call.events().emit(DARN_ACTION_FREE, subject, call.context, record.context);
   if (checker_ != nullptr) checker_->check_free(*recorded, call.stack);
   if (record.uses.empty()) {
@@ -156,7 +159,6 @@ Arena* BlockLedger::free(const Call& call, Address address, std::size_t* size) {
     return arena;
   }
   arena->pending_bytes += recorded->size;
-  card_parts_.pending += size_of(record.on_card);
   arena->newest_pending = recorded->size;
   if (is_batched) {
     pending_.add_to_batch(recorded, record.uses);
@@ -183,7 +185,10 @@ void BlockLedger::finish_free(const Call& call, Block* block, Records::iterator 
   if (checker_ != nullptr && checker_->hold(*block)) return;
   Arena& arena = *record.arena;
   const Epoch freed_in = is_clean || arena.stream.handle == StreamHandle::kAny ? kClean : timeline_.now();
-  give_back_card_part(record, freed_in);
+  if (record.on_card.block != nullptr) {
+    card_parts_.pending -= record.on_card.block->size;
+    give_back_card_part(record, freed_in);
+  }
   record.exported.reset();
   call.events().emit(DARN_ACTION_FREE_FINISHED,
                      subject_of(arena, Range::sized(block->address, block->requested)), context,
@@ -231,7 +236,6 @@ void BlockLedger::hold_offer(Address address, std::shared_ptr<const PagesHandle>
 
 void BlockLedger::give_back_card_part(BlockRecord& record, Epoch freed_in) {
   const Taken part = std::exchange(record.on_card, {});
-  if (part.block == nullptr) return;
   card_parts_.bytes -= part.block->size;
   const Guard guard(part.arena->lock);
   part.arena->give_back(part.block, freed_in);
@@ -268,7 +272,6 @@ void BlockLedger::finish_pending_free(const Call& call, Block* block, Records::i
   Arena& arena = *at->second.arena;
   DARN_DCHECK(block->state == Block::State::kPending && arena.pending_bytes >= block->size);
   arena.pending_bytes -= block->size;
-  card_parts_.pending -= size_of(at->second.on_card);
   ++arena.finished_frees;
   finish_free(call, block, at, nullptr);
 }
@@ -308,7 +311,7 @@ void BlockLedger::forget_uses(const Pool& pool) {
 void BlockLedger::forget_everything() {
   for (auto& [block, record] : std::exchange(records_, {})) {
     lock_.events.drop(std::move(record.context));
-    give_back_card_part(record, kClean);
+    if (record.on_card.block != nullptr) give_back_card_part(record, kClean);
   }
   for (const auto& arena : arenas_.all()) {
     const Guard guard(arena->lock);

@@ -71,7 +71,7 @@ Result<Address> DeviceAllocator::allocate_locked(Call& call, Request& request) {
   const auto fail = [&](const Pool* pool, const std::string& cause) DARN_LOCKED {
     return out_of_memory(*this, call, pool,
                          {request.size, request.stream.handle, cause, obstacle_to_overflow(request),
-                          request.refusal, memories.is_plain(request.destination)});
+                          request.refusal, memories.is_plain(request.destination, pool)});
   };
   if (request.size > budget.total() && !may_overflow) return fail(nullptr, kLargerThanDevice);
   DARN_LET(pool, router.enter(request.destination));

@@ -8,7 +8,7 @@ namespace darn::core {
 
 Result<PoolMemory*> MemoryChooser::memory_for(Call& call, Pool& pool, const Destination& destination) {
   if (!pool.has_memory()) DARN_TRY(attach_usual_memory(call, pool));
-  if (!is_plain(destination) || pool.tag != nullptr || is_overflow(pool.id)) return pool.memories().front();
+  if (!is_plain(destination, &pool)) return pool.memories().front();
   if (pool.segments() == nullptr) attach_segments(pool, DARN_STRATEGY_SEGMENTS);
   return static_cast<PoolMemory*>(pool.segments());
 }

@@ -22,7 +22,9 @@ class MemoryChooser {
   // pool has a heap. A tagged pool keeps using its heap, because only pages can sleep.
   Result<PoolMemory*> memory_for(Call& call, Pool& pool, const Destination& destination) DARN_LOCKED;
 
-  bool is_plain(const Destination& destination) const DARN_LOCKED {
+  // Without a pool, it says what the request asks for. With one, it says what the request gets there.
+  bool is_plain(const Destination& destination, const Pool* pool = nullptr) const DARN_LOCKED {
+    if (pool != nullptr && (pool->tag != nullptr || is_overflow(pool->id))) return false;
     return destination.plain || plain_.blocks || (plain_.graphs && destination.for_capture);
   }
 

@@ -114,10 +114,9 @@ Shortage take_stock(DeviceParts& device, const Pool* wanting) DARN_LOCKED {
   for (const auto& [block, record] : device.ledger.records()) {
     const Guard guard(record.arena->lock);
     const Pool& pool = *record.arena->pool;
-    if (block->state == Block::State::kPending && pool.sleeping_bytes() == 0 && !is_overflow(pool.id))
-      stock.pending[awaited_by(record.uses)] += block->size;
-    if (block->state == Block::State::kPending && record.on_card.block != nullptr)
-      stock.pending[awaited_by(record.uses)] += record.on_card.block->size;
+    const Block* on_card = is_overflow(pool.id) ? record.on_card.block : block;
+    if (block->state == Block::State::kPending && pool.sleeping_bytes() == 0 && on_card != nullptr)
+      stock.pending[awaited_by(record.uses)] += on_card->size;
   }
   return stock;
 }
@@ -163,7 +162,7 @@ Status out_of_memory(DeviceParts& device, Call& call, const Pool* wanting, const
   Shortage shortage = take_stock(device, wanting);
   shortage.requested = requested;
   shortage.cause = failure.cause;
-  shortage.is_plain = failure.is_plain && (wanting == nullptr || wanting->tag == nullptr);
+  shortage.is_plain = failure.is_plain;
   shortage.overflow = device.overflow.explain(requested, failure.obstacle, failure.refusal);
   const std::size_t free_bytes = shortage.free.value_or(0);
   device.events.emit(DARN_ACTION_OUT_OF_MEMORY, {Range::sized(free_bytes, requested), failure.stream},

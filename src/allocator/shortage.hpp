@@ -32,7 +32,7 @@ struct Shortage {
 
   std::size_t sleeping = 0;
   bool stitches = true;
-  bool is_plain = false;  // the request asked for a plain block
+  bool is_plain = false;  // the request was to get a plain block
   bool capturing = false;
   std::vector<ProcessMemory> processes;
   std::string overflow;  // whole sentences

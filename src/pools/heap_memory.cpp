@@ -152,11 +152,7 @@ Result<Block*> HeapMemory::move_onto(Call& call, Taken taken, std::vector<Page> 
                                      HeapMemory& other) {
   partner_ = &other;
   other.partner_ = this;
-  if (turn() == Turn::kFree) {
-    Disposal disposal;
-    heap_.views().evict_partial(services_.timeline.finished(services_.timeline.now()), disposal);
-    release(call, {}, std::move(disposal));
-  }
+  evict_views(call, &ViewCache::evict_partial);
   PlannedView planned{std::make_unique<View>(), std::move(pages)};
   for (const Page& page : planned.pages) planned.view->addresses.end += page.home.size();
   DARN_LET(base, map_in_view(call, *planned.view, planned.pages));
@@ -412,10 +408,10 @@ Status HeapMemory::release_idle(Call& call, TrimScope /*scope*/) {
 }
 
 // Each call unmaps only a few views, so that no request waits long. Each new view brings another call.
-void HeapMemory::evict_views(Call& call) {
+void HeapMemory::evict_views(Call& call, Eviction eviction) {
   if (turn() != Turn::kFree) return;
   Disposal disposal;
-  heap_.views().evict_some(services_.timeline.finished(services_.timeline.now()), disposal);
+  (heap_.views().*eviction)(services_.timeline.finished(services_.timeline.now()), disposal);
   release(call, {}, std::move(disposal));
 }
 

@@ -67,7 +67,8 @@ class HeapMemory final : public PoolMemory {
 
   PageStore& store() const { return store_; }
   const ViewCache& views() const DARN_LOCKED { return heap_.views(); }
-  void evict_views(Call& call) DARN_LOCKED;
+  using Eviction = void (ViewCache::*)(Epoch finished, Disposal&);
+  void evict_views(Call& call, Eviction eviction = &ViewCache::evict_some) DARN_LOCKED;
 
   // These serve Note [Mixed blocks]. lack() is the part of `size` that neither the arena's holes, the commons
   // nor new pages can give. move_onto() moves a taken block to `offset` in a new view of `pages`, some of

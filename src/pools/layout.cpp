@@ -1,19 +1,28 @@
 #include "pools/layout.hpp"
 
 namespace darn::core {
+namespace {
+
+// `arena` is null for the commons.
+SegmentLayout segment_at(Address address, std::size_t size, const Pool& pool, int device,
+                         const Arena* arena) DARN_LOCKED {
+  const StreamHandle stream = arena == nullptr ? StreamHandle::kDefault : arena->stream.handle;
+  return {{.struct_size = sizeof(darn_segment_info),
+           .address = address,
+           .size = size,
+           .stream = to_pointer(static_cast<Address>(stream)),
+           .pool = pool.id,
+           .device = device}};
+}
+
+}  // namespace
 
 // A stitched block is shown at its own address, as a segment of its own. Its pieces are left out, and so cut
 // the heap into runs. A sleeve is shown with all of its pages.
 void lay_out(const Pool& pool, int device, const DescribeBlock& describe, std::vector<SegmentLayout>& out) {
   for (const PoolMemory* memory : pool.memories()) {
-    // `arena` is null for the commons.
     const auto add = [&](const Arena* arena, const Block& block, bool may_extend) DARN_UNCHECKED {
-      const StreamHandle stream = arena == nullptr ? StreamHandle::kDefault : arena->stream.handle;
-      SegmentLayout next{{.struct_size = sizeof(darn_segment_info),
-                          .address = block.address,
-                          .stream = to_pointer(static_cast<Address>(stream)),
-                          .pool = pool.id,
-                          .device = device}};
+      SegmentLayout next = segment_at(block.address, 0, pool, device, arena);
       memory->describe(block, next.segment, next.context);
       next.segment.context = next.context.get();
       if (!may_extend) out.push_back(std::move(next));
@@ -42,12 +51,8 @@ void lay_out(const Pool& pool, int device, const DescribeBlock& describe, std::v
 }
 
 SegmentLayout lay_out_unused(Taken taken) {
-  return {{.struct_size = sizeof(darn_segment_info),
-           .address = taken.block->address,
-           .size = taken.block->size,
-           .stream = to_pointer(static_cast<Address>(taken.arena->stream.handle)),
-           .pool = taken.arena->pool->id,
-           .device = taken.arena->device}};
+  const Arena& arena = *taken.arena;
+  return segment_at(taken.block->address, taken.block->size, *arena.pool, arena.device, &arena);
 }
 
 }  // namespace darn::core

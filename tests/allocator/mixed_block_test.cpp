@@ -13,8 +13,8 @@ constexpr std::size_t kHostPage = 8 * kMiB;
 class MixedBlock : public ::testing::Test {
  protected:
   // It lies in 64 MiB that are left of the card, and in 32 MiB of the host.
-  Range allocate_mixed(StreamHandle stream = kMain) {
-    const Range block = rig.allocate_busy(96 * kMiB, stream);
+  Range allocate_mixed() {
+    const Range block = rig.allocate_busy(96 * kMiB);
     EXPECT_EQ(rig.gpu.bytes_on_host(block), 32 * kMiB);
     return block;
   }
@@ -94,6 +94,9 @@ TEST_F(MixedBlock, IsWaitedForWhileItsRecordedUsesKeepTheCard) {
     rig.free(block);
   };
   make_pending();
+  EXPECT_EQ(read_usage(rig.device()).stranded_bytes, 0);
+  EXPECT_THAT(rig->allocate(0, 2 * kGiB, kMain).message(),
+              HasSubstr("192.00 MiB: 128.00 MiB live, 64.00 MiB pending"));
   const Range next = rig.allocate(64 * kMiB);  // the GPU checks that it is not under that use
   EXPECT_FALSE(rig.gpu.is_on_host(next));
   rig.free(next);

@@ -171,7 +171,8 @@ int main(int count, char** arguments) {
   kGpu.set_limit(limit);
   // The driver keeps what it takes for streams and kernels, and the descriptors of NVML, which the first
   // out-of-memory message loads.
-  if (void* block = nullptr; darn_allocate(0, 2 * limit, nullptr, &block) != DARN_OUT_OF_MEMORY) return 1;
+  if (void* block = nullptr; darn_allocate(0, 2 * limit, nullptr, &block) != DARN_OUT_OF_MEMORY)
+    return std::puts("FAILED: a request beyond the limit was not refused"), 1;
   const Resources before = churn(seconds / 30, limit);
   const Resources after = churn(seconds, limit);
 

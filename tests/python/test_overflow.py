@@ -141,6 +141,14 @@ def test_a_snapshot_keeps_it_apart_from_reserved(tmp_path, names_pools):
     assert found["peak_overflow_bytes"] == 60 * MIB
 
 
+def test_host_pages_that_a_snapshot_cannot_tell_apart_never_make_reserved_negative(tmp_path):
+    events = event("segment_map", 100, 100), event("alloc", 100, 100), event("segment_map", 500, 60)
+    in_a_view = segment(900, 60) | {"segment_pool_id": (2**64 - 2, 0)}
+    snapshot = history(*events, event("alloc", 900, 60), segments=(segment(100, 100), in_a_view))
+    found = explained(save(tmp_path / "snapshot.pickle", snapshot))
+    assert [sample["reserved_bytes"] // MIB for sample in found["timeline"]] == [0, 100, 160]
+
+
 def test_a_replay_says_how_much_a_smaller_card_would_overflow():
     trace = next(path for path in TRACES if "llm_fixed" in path.name)
     assert replay(trace, "--backend=host")["peak_overflow_bytes"] == 0
